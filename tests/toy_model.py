@@ -1,0 +1,47 @@
+"""The smallest complete model: the first feature plus quantiles of the residuals."""
+
+import numpy as np
+from scipy import sparse
+
+from torchml import Model
+from torchml._inputs import Schema, check_sample_weight, check_targets
+from torchml._state import Fitted, fetch_array
+
+
+def first_feature(features):
+    column = features[:, [0]]
+    return np.nan_to_num(column.toarray() if sparse.issparse(column) else column)
+
+
+class Toy(Model):
+    def __init__(self, *, levels=None, anything=None):
+        super().__init__()
+        self.levels = levels
+        self.anything = anything
+
+    def fit(self, X, y, sample_weight=None):
+        schema, features = Schema.learn(X)
+        targets, target = check_targets(y, features.shape[0])
+        weights = check_sample_weight(sample_weight, len(targets))
+        rows = np.arange(len(targets)) if weights is None else np.flatnonzero(weights)
+        state = {"residuals": (targets - first_feature(features))[rows], "rows": rows}
+        return self._commit(Fitted(schema, target, state, self.levels))
+
+    def _predict_point(self, fitted, X):
+        return first_feature(fitted.schema.encode(X)) + fitted.state["residuals"].mean(0)
+
+    def _predict_quantiles(self, fitted, X, levels):
+        offsets = np.quantile(fitted.state["residuals"], levels, axis=0).T
+        return first_feature(fitted.schema.encode(X))[..., None] + offsets
+
+    def _predict_bounds(self, fitted, X, below, above):
+        ends = self._predict_quantiles(fitted, X, [below, 1 - above])
+        return ends[..., 0], ends[..., 1]
+
+    def _export_state(self, fitted):
+        return fitted.state
+
+    def _restore_state(self, saved, schema, target):
+        residuals = fetch_array(saved, "residuals", np.float64, (None, target.n_outputs))
+        rows = fetch_array(saved, "rows", np.intp, (len(residuals),))
+        return Fitted(schema, target, {"residuals": residuals, "rows": rows})

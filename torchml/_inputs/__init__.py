@@ -1,0 +1,31 @@
+"""From what users pass to checked arrays."""
+
+from torchml._inputs.arguments import (
+    check_coverage,
+    check_flag,
+    check_integer,
+    check_levels,
+    check_option,
+    check_real,
+)
+from torchml._inputs.arrays import MAX_ROWS, Features, check_row_count
+from torchml._inputs.schema import Feature, Schema
+from torchml._inputs.targets import Target, as_numbers, check_sample_weight, check_targets
+
+__all__ = [
+    "MAX_ROWS",
+    "Feature",
+    "Features",
+    "Schema",
+    "Target",
+    "as_numbers",
+    "check_coverage",
+    "check_flag",
+    "check_integer",
+    "check_levels",
+    "check_option",
+    "check_real",
+    "check_row_count",
+    "check_sample_weight",
+    "check_targets",
+]

@@ -1,0 +1,73 @@
+"""Targets and weights."""
+
+from typing import Any, NamedTuple
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from torchml._inputs.arrays import as_array, as_floats, refuse_dask
+
+
+class Target(NamedTuple):
+    """What predictions inherit from the `y` of a fit."""
+
+    n_outputs: int
+    flat: bool  # y had no axis of outputs
+    double: bool  # y had a floating dtype wider than float32
+
+
+def as_numbers(values: Any, name: str) -> np.ndarray:
+    """Return any dense array, series or frame as floats of the same shape, NaN where missing."""
+    return as_floats(_unwrap(values, name), name)
+
+
+def check_targets(y: Any, n_rows: int) -> tuple[np.ndarray, Target]:
+    """Return finite, C-contiguous float64 targets (rows, outputs), which may be the user's own."""
+    if y is None:
+        raise ValueError("This model requires y to be passed, but the target y is None.")
+    given = _unwrap(y, "y")
+    if given.ndim not in (1, 2) or 0 in given.shape[1:]:
+        raise ValueError(f"y must have shape (rows,) or (rows, outputs), got {given.shape}.")
+    if len(given) != n_rows:
+        raise ValueError(f"y has {len(given)} rows, but X has {n_rows}.")
+    values = np.ascontiguousarray(as_floats(given, "y"), dtype=np.float64)
+    check_finite(values, "y")
+    double = given.dtype.kind in "fO" and given.itemsize > 4
+    flat = values.ndim == 1
+    values = values[:, None] if flat else values
+    return values, Target(values.shape[1], flat, double)
+
+
+def check_sample_weight(sample_weight: Any, shape: int | tuple[int, ...]) -> np.ndarray | None:
+    """Return contiguous float64 weights for `shape` rows (maybe the user's own), or None."""
+    if sample_weight is None:
+        return None
+    shape = shape if isinstance(shape, tuple) else (shape,)
+    weights = as_numbers(sample_weight, "sample_weight")
+    if weights.ndim == 0:
+        weights = np.full(shape, weights)
+    if weights.shape != shape:
+        raise ValueError(f"sample_weight must have shape {shape}, got {weights.shape}.")
+    check_finite(weights, "sample_weight")
+    if (weights < 0).any():
+        raise ValueError("sample_weight must not be negative.")
+    if not weights.any():
+        raise ValueError("sample_weight must not be zero for every row.")
+    return np.ascontiguousarray(weights, dtype=np.float64)
+
+
+def check_finite(values: np.ndarray, name: str) -> None:
+    """Refuse NaN and infinity, saying where the first one is."""
+    finite = np.isfinite(values)
+    if not finite.all():
+        first = tuple(np.argwhere(~finite)[0].tolist())
+        fault = "a missing value (NaN)" if np.isnan(values[first]) else "infinity"
+        raise ValueError(f"{name} must be finite, but has {fault} at position {list(first)}.")
+
+
+def _unwrap(values: Any, name: str) -> np.ndarray:
+    if type(values) is not np.ndarray:
+        refuse_dask(values, name)
+        if nw.dependencies.is_polars_lazyframe(values):
+            values = values.collect()
+    return as_array(values, name)

@@ -1,0 +1,44 @@
+"""Predictions in the user's own type."""
+
+import math
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+
+from torchml._inputs import Target
+
+Array: TypeAlias = np.ndarray | torch.Tensor
+
+
+def deliver(values: Array, X: Any, target: Target, toward: float = 0.0) -> Any:
+    """Return a tensor for a tensor X and NumPy otherwise.
+
+    If `toward` is infinite, values that lose precision are rounded in that direction.
+    """
+    if type(X) is np.ndarray or not isinstance(X, torch.Tensor):
+        return values if isinstance(values, np.ndarray) else values.numpy(force=True)
+    if isinstance(values, np.ndarray):
+        # torch cannot view read-only or negatively strided arrays.
+        shareable = values.flags.writeable and min(values.strides) >= 0
+        values = torch.from_numpy(values if shareable else values.copy())
+    double = target.double or X.dtype == torch.float64
+    rounded = values.to(torch.float64 if double else torch.float32)
+    if toward and rounded.itemsize < values.itemsize:
+        rounded = _step_outward(rounded, values, toward)
+    return rounded.to(X.device)
+
+
+def infinite_like(values: Array, end: float) -> Array:
+    """Return the open end of a one-sided interval."""
+    if isinstance(values, np.ndarray):
+        return np.full_like(values, end)
+    return torch.full_like(values, end)
+
+
+def _step_outward(rounded: torch.Tensor, exact: torch.Tensor, toward: float) -> torch.Tensor:
+    with torch.no_grad():
+        inside = rounded < exact if toward == math.inf else rounded > exact
+        stepped = torch.nextafter(rounded, rounded.new_tensor(toward))
+    # The second term is zero; it carries the gradient.
+    return torch.where(inside, stepped + (exact - exact.detach()).to(rounded.dtype), rounded)
