@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, Self
 
 import torch
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import NotFittedError
 
 from torchml._inputs import Schema, Target, check_flag, check_integer, check_levels
@@ -92,10 +92,10 @@ class FittedModule(BaseEstimator, torch.nn.Module):
         params = self.get_params(deep=False)
         tensors = {name: value for name, value in params.items() if isinstance(value, torch.Tensor)}
         if not tensors:
-            return super().__sklearn_clone__()
+            return BaseEstimator.__sklearn_clone__(self)
         # Tensors are shared, not copied, so that gradients reach the user's own.
         plain = type(self)(**{**params, **dict.fromkeys(tensors)})
-        return plain.__sklearn_clone__().set_params(**tensors)
+        return clone(plain).set_params(**tensors)
 
     def __getstate__(self) -> dict[str, Any]:
         state = {
@@ -126,13 +126,16 @@ class FittedModule(BaseEstimator, torch.nn.Module):
         """Take over the fit in `state_dict`, whether or not this model is fitted.
 
         The arguments and the result are those of `torch.nn.Module.load_state_dict`.
-        If it fails, the model keeps the fit it had.
+        If it fails, the model stays as it was.
         """
-        before = self._fitted
+        fit_before = self._fitted
+        parameters_before = [(p, p.detach().clone()) for p in self.parameters()]
         try:
             return super().load_state_dict(state_dict, strict, assign)
         except BaseException:
-            self._commit(before)
+            self._commit(fit_before)
+            for parameter, values in parameters_before:
+                parameter.detach().copy_(values)
             raise
 
     def _load_from_state_dict(

@@ -42,3 +42,9 @@ def _step_outward(rounded: torch.Tensor, exact: torch.Tensor, toward: float) -> 
         stepped = torch.nextafter(rounded, rounded.new_tensor(toward))
     # The second term is zero; it carries the gradient.
     return torch.where(inside, stepped + (exact - exact.detach()).to(rounded.dtype), rounded)
+
+
+def deliver_indices(indices: np.ndarray, X: Any) -> Any:
+    """Return integers as int64: a tensor for a tensor X and NumPy otherwise."""
+    indices = indices.astype(np.int64)
+    return torch.from_numpy(indices).to(X.device) if isinstance(X, torch.Tensor) else indices

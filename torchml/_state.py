@@ -51,7 +51,7 @@ def fetch_array(
     """Return a read-only contiguous array of untrusted state. None in `shape` is any length."""
     array = fetch(saved, name, np.ndarray)
     _check_layout(name, array, [np.dtype(dtype)], shape)
-    array = np.require(array, requirements="CAE").view()
+    array = np.require(array, requirements=["C", "A", "E"]).view()
     array.flags.writeable = False
     return array
 
@@ -212,7 +212,7 @@ def _bit_generator(state: dict[str, Any]) -> np.random.BitGenerator:
         np.random.Philox,
         np.random.SFC64,
     )
-    generator = {kind.__name__: kind for kind in kinds}[state["bit_generator"]]()
+    generator: Any = {kind.__name__: kind for kind in kinds}[state["bit_generator"]]()
     # NumPy indexes its buffers with these positions unchecked.
     if not (0 <= state["state"].get("pos", 0) <= 624 and 0 <= state.get("buffer_pos", 0) <= 4):
         raise ValueError("the position of the random state is out of range")

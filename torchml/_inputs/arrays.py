@@ -38,7 +38,8 @@ def check_matrix_shape(shape: tuple[int, ...]) -> None:
     if len(shape) != 2:
         raise ValueError(
             f"X must have 2 dimensions (rows, columns), got shape {tuple(shape)}. Reshape your "
-            "data with X.reshape(-1, 1) for a single column or X.reshape(1, -1) for a single row."
+            "data with X.reshape(-1, 1) for a single column (X.to_frame() for a Series), or "
+            "X.reshape(1, -1) for a single row."
         )
     check_row_count(shape[0])
 

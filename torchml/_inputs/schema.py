@@ -1,11 +1,16 @@
 """The columns a model was fitted on, and the features they become."""
 
+import math
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
+from torchml._inputs.arguments import check_integer, check_option
 from torchml._inputs.arrays import (
     MAX_ROWS,
     NATIVE_FLOATS,
@@ -16,6 +21,13 @@ from torchml._inputs.arrays import (
     check_matrix_shape,
     is_sparse,
 )
+from torchml._inputs.calendar import CALENDAR_KINDS, format_time
+from torchml._inputs.cells import Label
+from torchml._inputs.columns import KINDS, NUMBER, Column, describe
+from torchml._inputs.tables import Contents, Table, as_table, plain_name
+from torchml._inputs.zones import find_zone
+
+_CELL_ERRORS = (TypeError, ValueError, OverflowError)
 
 
 class Feature(NamedTuple):
@@ -29,7 +41,7 @@ class Feature(NamedTuple):
     name: str
     column: int
     kind: str
-    categories: tuple[Any, ...] = ()
+    categories: tuple[Label, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -37,23 +49,42 @@ class Schema:
     """How input becomes a matrix of floats. `Schema(width)` stands for plain numbers."""
 
     n_columns: int
+    names: tuple[str | int, ...] | None = None
+    # One for each name; none for an array.
+    columns: tuple[Column, ...] = ()
 
     @classmethod
     def learn(cls, X: Any) -> tuple["Schema", Features]:
         """Return the schema of training data, and the data encoded by it."""
-        features = _as_features(X)
-        for count, noun in zip(features.shape, ("sample", "feature"), strict=True):
-            if count == 0:
-                raise ValueError(
-                    f"X has 0 {noun}(s) (shape={features.shape}) while a minimum of 1 is required."
-                )
-        return cls(features.shape[1]), features
+        table = _frame_as_table(X)
+        if table is None:
+            features = _as_features(X)
+            _check_not_empty(features.shape)
+            return cls(features.shape[1]), features
+        _check_not_empty((table.n_rows, table.n_columns))
+        names = tuple(map(plain_name, table.names or ()))
+        _check_distinct(list(map(str, names)))
+        numbers = table.numbers()
+        if numbers is not None:
+            return cls(len(names), names, tuple(map(describe, numbers.T))), numbers
+        contents, columns = zip(
+            *(_study(table, i, name) for i, name in enumerate(names)), strict=True
+        )
+        schema = cls(len(names), names, columns)
+        return schema, schema._assemble(table.n_rows, contents.__getitem__)
 
     def encode(self, X: Any) -> Features:
         """Return the features of X, which may be X itself: never write to them."""
-        features = _as_features(X)
-        self.check_width(features.shape[1])
-        return features
+        table = _frame_as_table(X)
+        if table is not None:
+            return self._encode_table(table)
+        if self.is_numeric:
+            features = _as_features(X)
+            self.check_width(features.shape[1])
+            return features
+        if is_sparse(X):
+            raise TypeError("X cannot be sparse: the model was fitted on categories or times.")
+        return self._encode_table(Table(_as_matrix(X)))
 
     def check_width(self, n_columns: int) -> None:
         """Refuse another number of columns."""
@@ -63,57 +94,170 @@ class Schema:
                 "as input: the number of columns seen by fit."
             )
 
-    @property
-    def names(self) -> tuple[Any, ...] | None:
-        """The names of the columns, if they had any."""
-        return None
-
-    @property
+    @cached_property
     def is_numeric(self) -> bool:
         """Whether every column is a plain number, so that a numeric matrix needs no encoding."""
-        return True
+        return all(column.kind in ("number", "empty") for column in self.columns)
 
-    @property
+    @cached_property
     def n_features(self) -> int:
         """The width of the encoded matrix."""
-        return self.n_columns
+        n_timestamps = sum(column.kind == "timestamp" for column in self.columns)
+        return self.n_columns + len(CALENDAR_KINDS) * n_timestamps
 
     @cached_property
     def features(self) -> tuple[Feature, ...]:
         """One feature for each column, in order, then those derived from timestamps."""
-        return tuple(Feature(f"x{i}", i, "number") for i in range(self.n_columns))
+        if self.names is None:
+            return tuple(Feature(f"x{i}", i, "number") for i in range(self.n_columns))
+        own = [
+            Feature(name, i, "number" if column.kind == "empty" else column.kind, column.categories)
+            for i, (name, column) in enumerate(zip(self._keys, self.columns, strict=True))
+        ]
+        derived = [
+            Feature(f"{feature.name} ({kind.replace('_', ' ')})", feature.column, kind)
+            for feature in own
+            if feature.kind == "timestamp"
+            for kind in CALENDAR_KINDS
+        ]
+        return (*own, *derived)
 
     @cached_property
     def category_counts(self) -> np.ndarray:
         """The number of categories of each feature; 0 for those that are ordered."""
-        return np.zeros(self.n_columns, np.int32)
+        counts = np.zeros(self.n_features, np.int32)
+        counts[: len(self.columns)] = [len(column.categories) for column in self.columns]
+        return counts
 
     def format_threshold(self, feature: int, threshold: float, digits: int = 6) -> str:
-        """Write a threshold of an ordered feature in its column's own terms."""
+        """Write a threshold of an ordered feature in its column's own terms.
+
+        A number gets `digits` significant digits, or as many as reach its first decimal.
+        """
+        _, position, kind, _ = self.features[feature]
+        if kind != "number" and abs(threshold) < 2**62:
+            column = self.columns[position]
+            return format_time(kind, float(threshold), column.origin, column.zone)
+        if 1 <= abs(threshold) < 1e16:
+            digits = max(digits, int(math.log10(abs(threshold))) + 2)
         return f"{threshold:.{digits}g}"
 
     def export(self) -> dict[str, Any]:
         """Return the schema as plain values."""
-        return {"n_columns": self.n_columns}
+        columns = [(c.kind, c.categories, c.origin, c.zone) for c in self.columns]
+        return {"n_columns": self.n_columns, "names": self.names, "columns": columns}
 
     @classmethod
     def restore(cls, saved: dict[str, Any]) -> "Schema":
-        """Rebuild an exported schema."""
-        return cls(saved["n_columns"])
+        """Check and rebuild an exported schema."""
+        n_columns = check_integer(saved["n_columns"], "n_columns", 1, MAX_ROWS)
+        if saved["names"] is None:
+            return cls(n_columns)
+        names = tuple(map(plain_name, saved["names"]))
+        columns = tuple(_restore_column(*column) for column in saved["columns"])
+        if not len(names) == len(columns) == n_columns:
+            raise ValueError("the names and columns of the schema differ in number")
+        return cls(n_columns, names, columns)
+
+    @cached_property
+    def _keys(self) -> list[str]:
+        """Names as text, which is what a CSV file makes of the name 0."""
+        return list(map(str, self.names or ()))
+
+    def _encode_table(self, table: Table) -> np.ndarray:
+        positions = self._positions_in(table)
+        if self.is_numeric and (numbers := table.numbers()) is not None:
+            return numbers if isinstance(positions, range) else numbers[:, positions]
+        columns = self.columns or (NUMBER,) * self.n_columns
+        return self._assemble(
+            table.n_rows, lambda i: table.column_as(positions[i], columns[i].kind)
+        )
+
+    def _positions_in(self, table: Table) -> range | list[int]:
+        """Find the fitted columns: by name if both sides have names, else by position."""
+        if self.names is None or table.names is None or table.names == self._keys:
+            self.check_width(table.n_columns)
+            return range(self.n_columns)
+        given = list(map(str, table.names))
+        position_of = {name: position for position, name in enumerate(given)}
+        if missing := [name for name in self._keys if name not in position_of]:
+            raise ValueError(f"X lacks columns that fit saw: {', '.join(map(repr, missing))}.")
+        if len(position_of) < len(given):
+            needed = set(self._keys)
+            _check_distinct([name for name in given if name in needed])
+        return [position_of[name] for name in self._keys]
+
+    def _assemble(self, n_rows: int, read: Callable[[int], Contents]) -> np.ndarray:
+        by_feature = np.empty((self.n_features, n_rows))
+        next_derived = self.n_columns
+        for i, column in enumerate(self.columns or (NUMBER,) * self.n_columns):
+            try:
+                by_feature[i], *derived = (
+                    [np.nan] if column.kind == "empty" else column.encode(read(i))
+                )
+            except _CELL_ERRORS as error:
+                raise _naming_column(error, self.names[i] if self.names else i) from error
+            for feature in derived:
+                by_feature[next_derived] = feature
+                next_derived += 1
+        return by_feature.T
+
+
+def _frame_as_table(X: Any) -> Table | None:
+    return None if isinstance(X, (np.ndarray, list, torch.Tensor)) else as_table(X)
+
+
+def _study(table: Table, position: int, name: str | int) -> tuple[Contents, Column]:
+    try:
+        contents = table.column(position)
+        return contents, describe(contents)
+    except _CELL_ERRORS as error:
+        raise _naming_column(error, name) from error
+
+
+def _naming_column(error: Exception, name: str | int) -> Exception:
+    kind = TypeError if isinstance(error, TypeError) else ValueError
+    return kind(f"In column {name!r} of X: {str(error).rstrip('.')}.")
 
 
 def _as_features(X: Any) -> Features:
-    if (
-        type(X) is np.ndarray
-        and X.ndim == 2
-        and X.dtype in NATIVE_FLOATS
-        and X.flags.aligned
-        and len(X) <= MAX_ROWS
-    ):
+    ready = type(X) is np.ndarray and X.ndim == 2 and X.dtype in NATIVE_FLOATS and X.flags.aligned
+    if ready and len(X) <= MAX_ROWS:
         return X
     if is_sparse(X):
         check_matrix_shape(X.shape)
         return as_csr(X)
+    return as_floats(_as_matrix(X), "X")
+
+
+def _as_matrix(X: Any) -> np.ndarray:
     array = as_array(X, "X")
     check_matrix_shape(array.shape)
-    return as_floats(array, "X")
+    return array
+
+
+def _check_not_empty(shape: tuple[int, ...]) -> None:
+    for count, noun in zip(shape, ("sample", "feature"), strict=True):
+        if count == 0:
+            raise ValueError(f"X has 0 {noun}(s) (shape={shape}) while a minimum of 1 is required.")
+
+
+def _check_distinct(names: list[str]) -> None:
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise ValueError(f"X has duplicate column names: {', '.join(map(repr, repeated))}.")
+
+
+def _restore_column(kind: str, categories: Any, origin: int, zone: str | None) -> Column:
+    check_option(kind, "the kind of a column", KINDS)
+    plain = all(isinstance(label, str | int | float) for label in categories)
+    if (
+        not plain
+        or len(set(categories)) < len(categories)
+        or bool(categories) != (kind == "category")
+    ):
+        raise ValueError("the categories of a column are malformed")
+    if zone is not None:
+        find_zone(zone)
+    return Column(
+        kind, tuple(categories), check_integer(origin, "origin", -(2**63), 2**63 - 1), zone
+    )

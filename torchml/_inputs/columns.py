@@ -1,0 +1,169 @@
+"""What one column is, and how its contents become features."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from torchml._inputs.arrays import is_missing
+from torchml._inputs.calendar import calendar_features
+from torchml._inputs.cells import (
+    Label,
+    is_absent,
+    is_number,
+    is_quantity,
+    spelled_number,
+    to_label,
+    to_number,
+)
+from torchml._inputs.tables import Cells, Contents
+from torchml._inputs.times import NotTimeError, Times
+
+TIME_KINDS = ("timestamp", "duration", "time")
+# An empty column had no value in training, so whatever it holds later counts as missing.
+KINDS = ("number", "category", "empty", *TIME_KINDS)
+
+
+@dataclass(frozen=True)
+class Column:
+    """All that encoding needs to know of a column."""
+
+    kind: str
+    categories: tuple[Label, ...] = ()
+    # Timestamps count seconds from here, which leaves float64 the digits for nanoseconds.
+    origin: int = 0
+    zone: str | None = None
+
+    def encode(self, contents: Contents) -> list[Any]:
+        """Return the column's feature, followed for a timestamp by its calendar features."""
+        if isinstance(contents, Cells):
+            return [contents.spread(feature) for feature in self._encode_cells(contents)]
+        if isinstance(contents, Times):
+            return self._encode_times(contents)
+        if self.kind == "number":
+            return [contents]
+        if not np.isnan(contents).all():
+            raise self._mismatch("number")
+        return self._all_missing(len(contents))
+
+    def _encode_cells(self, cells: Cells) -> list[Any]:
+        if self.kind == "number":
+            return [[to_number(value) for value in cells.values]]
+        if self.kind == "category":
+            known = self._codes
+            return [
+                [known[v] if type(v) is str and v in known else self._code(v) for v in cells.values]
+            ]
+        return self._encode_times(cells.times)
+
+    def _encode_times(self, times: Times) -> list[Any]:
+        n_missing = int(np.count_nonzero(times.missing))
+        if n_missing == len(times.missing):
+            return self._all_missing(n_missing)
+        if times.kind != self.kind:
+            raise self._mismatch(times.kind)
+        if (times.zone is None) != (self.zone is None):
+            naive, zoned = "naive times", "times with a time zone"
+            seen, found = (naive, zoned) if self.zone is None else (zoned, naive)
+            raise ValueError(f"expected {seen}, as seen by fit, but found {found}")
+        features = [times.seconds - self.origin + times.nanoseconds / 1e9]
+        if self.kind == "timestamp":
+            features += calendar_features(times.seconds, self.zone)
+        return [np.where(times.missing, np.nan, f) for f in features] if n_missing else features
+
+    def _all_missing(self, n_rows: int) -> list[Any]:
+        return [np.full(n_rows, np.nan)] * (4 if self.kind == "timestamp" else 1)
+
+    def _mismatch(self, found: str) -> ValueError:
+        return ValueError(f"expected {self.kind} values, as seen by fit, but found {found} values")
+
+    def _code(self, value: Any) -> float:
+        label = to_label(value)
+        if label is None or label in self._codes:
+            return self._codes.get(label, math.nan)
+        # A CSV reader makes 7 of "7" in one file and leaves it as text in the next.
+        if isinstance(label, str):
+            return self._codes.get(spelled_number(label), math.nan)
+        if self._only_words:
+            raise ValueError(
+                f"expected text such as {self.categories[0]!r}, as seen by fit, but found "
+                f"{value!r}; categories are matched by value, not by code"
+            )
+        return self._codes_of_numerals.get(label, math.nan)
+
+    @cached_property
+    def _codes(self) -> dict[Label | None, int]:
+        return {label: code for code, label in enumerate(self.categories)}
+
+    @cached_property
+    def _codes_of_numerals(self) -> dict[Label, float]:
+        """The codes of text categories by the number they spell; NaN where two spell the same."""
+        codes: dict[Label, float] = {}
+        for code, label in enumerate(self.categories):
+            if isinstance(label, str) and (number := spelled_number(label)) is not None:
+                codes[number] = math.nan if number in codes else code
+        return codes
+
+    @cached_property
+    def _only_words(self) -> bool:
+        return not self._codes_of_numerals and all(isinstance(c, str) for c in self.categories)
+
+
+NUMBER, EMPTY = Column("number"), Column("empty")
+
+
+def describe(contents: Contents) -> Column:
+    """Describe a column of training data. The order and repeats of its rows do not matter."""
+    if isinstance(contents, Times):
+        return _describe_times(contents)
+    if isinstance(contents, np.ndarray):
+        return EMPTY if math.isnan(contents[0]) and np.isnan(contents).all() else NUMBER
+    if not contents.categorical:
+        if _are_quantities(contents.values):
+            return NUMBER
+        try:
+            if contents.times.kind:
+                return _describe_times(contents.times)
+        except NotTimeError:
+            pass
+    categories = _sorted_labels(contents.values)
+    return Column("category", categories) if categories else EMPTY
+
+
+def _describe_times(times: Times) -> Column:
+    present = times.seconds[~times.missing]
+    if len(present) == 0:
+        return EMPTY
+    origin = int(present.min()) if times.kind == "timestamp" else 0
+    return Column(times.kind, origin=origin, zone=times.zone)
+
+
+def _are_quantities(values: list[Any]) -> bool:
+    """Whether cells are numbers, or were left as text only for an "NA" or stray spaces.
+
+    Text made of numerals alone was made text on purpose, as postal codes are.
+    """
+    numbers = numerals = strays = False
+    for value in values:
+        if is_absent(value):
+            strays |= not is_missing(value) and bool(value.strip())
+        elif isinstance(value, str) and is_quantity(value):
+            numerals = True
+            strays |= value != value.strip()
+        elif is_number(value):
+            numbers |= not isinstance(value, bool | np.bool_)
+        else:
+            return False
+    return numbers or (numerals and strays)
+
+
+def _sorted_labels(values: list[Any]) -> tuple[Label, ...]:
+    labels = set(map(to_label, values))
+    words = [label for label in labels if isinstance(label, str)]
+    numbers = {label for label in labels if isinstance(label, int | float)}
+    if numbers:
+        # A reader that guesses types chunk by chunk leaves both 7 and "7" in one column.
+        numbers = numbers.difference(map(spelled_number, words))
+    return (*sorted(numbers), *sorted(words))
