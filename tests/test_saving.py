@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -85,14 +87,13 @@ def test_small_integers_take_little_room(path):
 
 
 def test_a_failed_save_leaves_the_old_file_whole(model, path, monkeypatch):
-    def fill_the_disk(_, file):
-        file.write(b"half")
+    def fill_the_disk(_):
         raise OSError("No space left on device")
 
     before = path.read_bytes()
     with pytest.raises(TypeError, match="anything"):
         Toy(anything=print).save(path)
-    monkeypatch.setattr(torch, "save", fill_the_disk)
+    monkeypatch.setattr(os, "fsync", fill_the_disk)
     with pytest.raises(OSError, match="No space"):
         model.save(path)
     assert list(path.parent.iterdir()) == [path]
@@ -115,6 +116,15 @@ def test_altered_files_are_refused(path, alter, message):
     torch.save(contents, path)
     with pytest.raises(ValueError, match=message):
         ml.load(path)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_any_changed_byte_is_found(path):
+    whole = path.read_bytes()
+    for position in range(0, len(whole), 37):
+        path.write_bytes(whole[:position] + bytes([whole[position] ^ 1]) + whole[position + 1 :])
+        with pytest.raises(ValueError, match="model"):
+            ml.load(path)
 
 
 @pytest.mark.parametrize("share", [0, 0.01, 0.5, 0.99])

@@ -89,7 +89,7 @@ class FittedModule(BaseEstimator, torch.nn.Module):
         return self._fitted is not None
 
     def __sklearn_clone__(self) -> Self:
-        params = self.get_params(deep=False)
+        params = BaseEstimator.get_params(self, deep=False)
         tensors = {name: value for name, value in params.items() if isinstance(value, torch.Tensor)}
         if not tensors:
             return BaseEstimator.__sklearn_clone__(self)

@@ -8,7 +8,6 @@ import uuid
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import torch
 
 from torchml._state import flatten, read_outline, reading, unflatten
@@ -18,6 +17,8 @@ if TYPE_CHECKING:
 
 FORMAT = "torchml"
 FORMAT_VERSION = 1
+
+_CHECKSUM_SIZE = 64  # SHA-256 in hexadecimal
 
 _INTEGERS = {
     str(dtype): dtype
@@ -38,9 +39,8 @@ def save(model: "Model", path: str | os.PathLike[str]) -> None:
         "format_version": FORMAT_VERSION,
         "tensors": tensors,
         "widths": widths,
-        "checksum": _checksum(tensors, widths),
     }
-    _write_atomically(contents, Path(os.path.realpath(path)))
+    _write_atomically(_pack(contents), Path(os.path.realpath(path)))
 
 
 def load(path: str | os.PathLike[str]) -> "Model":
@@ -62,12 +62,16 @@ def load(path: str | os.PathLike[str]) -> "Model":
         If the file is not a torchml model, is damaged, or has a newer format.
     """
     source = f"The file {os.fspath(path)!r}"
-    contents = _read_archive(Path(path), source)
+    archive = Path(path).read_bytes()
+    contents = _unpack(archive, source)
     with reading(source):
         _check_format(contents)
-        tensors, widths = contents["tensors"], contents["widths"]
-        if contents["checksum"] != _checksum(tensors, widths):
+        if archive[-_CHECKSUM_SIZE:] != _checksum(memoryview(archive)[:-_CHECKSUM_SIZE]):
             raise ValueError("it was damaged or altered after it was saved (wrong checksum)")
+        tensors, widths = contents["tensors"], contents["widths"]
+        # Zero strides would let a small file claim any amount of memory.
+        if not all(tensor.is_contiguous() for tensor in tensors.values()):
+            raise ValueError("its arrays are not contiguous")
         tensors.update({name: tensors[name].to(_INTEGERS[dtype]) for name, dtype in widths.items()})
         outline = read_outline(tensors)
         if outline[0] != "model":
@@ -88,18 +92,32 @@ def _check_format(contents: Any) -> None:
         raise ValueError(f"its format version {version} is unknown")
 
 
-def _read_archive(path: Path, source: str) -> Any:
-    # Read first, so that the only errors left to torch are those of the contents.
-    archive = io.BytesIO(path.read_bytes())
+def _pack(contents: dict[str, Any]) -> memoryview:
+    """Return torch's zip archive, with the checksum of all before it as the zip's comment."""
+    archive = io.BytesIO()
+    torch.save(contents, archive)
+    # A zip file ends with the length of its comment, then the comment.
+    archive.seek(-2, io.SEEK_END)
+    archive.write(_CHECKSUM_SIZE.to_bytes(2, "little"))
+    checksum = _checksum(archive.getbuffer())
+    archive.write(checksum)
+    return archive.getbuffer()
+
+
+def _checksum(data: memoryview) -> bytes:
+    return hashlib.sha256(data).hexdigest().encode()
+
+
+def _unpack(archive: bytes, source: str) -> Any:
     try:
-        return torch.load(archive, map_location="cpu", weights_only=True)
+        return torch.load(io.BytesIO(archive), map_location="cpu", weights_only=True)
     except MemoryError:
         raise
     except Exception as error:  # torch raises a dozen kinds, depending on where the damage is
         raise ValueError(f"{source} is truncated, damaged or not a torchml model.") from error
 
 
-def _write_atomically(contents: dict[str, Any], path: Path) -> None:
+def _write_atomically(archive: memoryview, path: Path) -> None:
     if not path.parent.is_dir():
         raise FileNotFoundError(f"Cannot save to {str(path)!r}: its folder does not exist.")
     draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
@@ -107,7 +125,7 @@ def _write_atomically(contents: dict[str, Any], path: Path) -> None:
         with draft.open("xb") as file:
             if path.exists():
                 shutil.copymode(path, draft)
-            torch.save(contents, file)
+            file.write(archive)
             file.flush()
             os.fsync(file.fileno())
         os.replace(draft, path)
@@ -123,17 +141,3 @@ def _narrowed(tensor: torch.Tensor) -> torch.Tensor:
         t for t in _INTEGERS.values() if torch.iinfo(t).min <= low and high <= torch.iinfo(t).max
     )
     return tensor.to(next(fitting))
-
-
-def _checksum(tensors: dict[str, torch.Tensor], widths: dict[str, str]) -> str:
-    digest = hashlib.sha256(repr(sorted(widths.items())).encode())
-    for name, tensor in sorted(tensors.items()):
-        # Zero strides would let a small file claim any amount of memory.
-        if not tensor.is_contiguous():
-            raise ValueError(f"{name!r} is not contiguous")
-        digest.update(repr((name, str(tensor.dtype), tuple(tensor.shape))).encode())
-        if tensor.numel():
-            digest.update(
-                np.asarray(tensor.as_strided([tensor.numel()], [1]).view(torch.uint8)).data
-            )
-    return digest.hexdigest()

@@ -199,7 +199,7 @@ class Model(RegressorMixin, FittedModule):
     def _interval(self, X: Any, coverage: float, side: Side, **options: Any) -> tuple[Any, Any]:
         """Do the work of `predict_interval`, passing a subclass's `options` to its hook."""
         fitted = self._require_fit()
-        outside = 1 - check_coverage(coverage)
+        outside = min(1 - check_coverage(coverage), math.nextafter(1, 0))
         check_option(side, "side", ("both", "upper", "lower"))
         below = outside / 2 if side == "both" else outside if side == "lower" else 0.0
         low, high = self._predict_bounds(fitted, X, below, outside - below, **options)
