@@ -1,0 +1,160 @@
+"""From what users pass to the rows that the solvers read."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from scipy import sparse
+
+from torchml._inputs import Features, Schema, Target, as_numbers, check_sample_weight, check_targets
+from torchml._inputs.arrays import is_sparse
+from torchml.linear_model._algebra import Array, beside, to_numpy
+from torchml.linear_model._rows import Rows
+
+_SMALL_MATRIX = 2**18  # Up to this many cells, a dense matrix is no burden.
+_MANY_INDICATORS = 256
+
+
+class Data(NamedTuple):
+    schema: Schema
+    target: Target
+    rows: Rows
+
+
+def read_training(X: Any, y: Any, sample_weight: Any, schema: Schema | None = None) -> Data:
+    """Check training data; X's values are checked as they are summed. Nothing has gradients."""
+    check_devices(X, y=y, sample_weight=sample_weight)
+    if stays_in_torch(X):
+        schema = schema or Schema(X.shape[-1])
+        matrix = read_tensor(X, schema).detach()
+    elif schema is None:
+        schema, features = Schema.learn(X)
+        matrix = _with_indicators(schema, features)
+    else:
+        matrix = read_matrix(X, schema)
+    shape = tuple(matrix.shape[:-1])
+    if 0 in matrix.shape:
+        raise ValueError(f"X is empty: it has shape {tuple(matrix.shape)}.")
+    if sparse.issparse(matrix) and shape[0] * matrix.shape[1] <= _SMALL_MATRIX:
+        matrix = matrix.toarray()
+    values, target = check_targets(_stacked(y, shape), int(np.prod(shape)))
+    weights = check_sample_weight(sample_weight, shape)
+    if weights is not None:
+        if not weights.any(-1).all():
+            raise ValueError("sample_weight must not be zero for every row of a task.")
+        weights = beside(matrix, weights[..., None])
+    return Data(schema, target, Rows(matrix, beside(matrix, values.reshape(*shape, -1)), weights))
+
+
+def stays_in_torch(X: Any) -> bool:
+    """Whether X is a batch, or on a device where NumPy cannot view it."""
+    return isinstance(X, torch.Tensor) and not is_sparse(X) and X.ndim >= 2 + X.is_cpu
+
+
+def read_tensor(X: torch.Tensor, schema: Schema) -> torch.Tensor:
+    """Check a tensor of features, keeping its gradients."""
+    if X.is_complex():
+        raise ValueError("Complex data not supported: X must hold real numbers.")
+    if X.ndim < 2 or not schema.is_numeric:
+        schema.encode(X)  # It says what is wrong.
+    schema.check_width(X.shape[-1])
+    return X.to_sparse_coo().double() if is_sparse(X) else X
+
+
+def read_matrix(X: Any, schema: Schema) -> Features:
+    return _with_indicators(schema, schema.encode(X))
+
+
+def column_names(schema: Schema) -> list[Any]:
+    """Name the source of each column of the design matrix."""
+    names = schema.names or range(schema.n_columns)
+    return np.repeat(np.array(list(names), object), _widths(schema)).tolist()
+
+
+def design_width(schema: Schema) -> int:
+    return schema.n_columns if schema.is_numeric else int(_widths(schema).sum())
+
+
+def _widths(schema: Schema) -> np.ndarray:
+    return np.maximum(schema.category_counts[: schema.n_columns], 1)
+
+
+def _with_indicators(schema: Schema, features: Features) -> Features:
+    """Give each category a column, in place. Missing and unseen ones have no 1 in any."""
+    if schema.is_numeric:
+        return features
+    # What follows the table's own columns was derived from timestamps, for trees.
+    values = features[:, : schema.n_columns]
+    is_category = np.array([f.kind == "category" for f in schema.features[: schema.n_columns]])
+    if not is_category.any():
+        return values
+    widths = _widths(schema)
+    columns = np.cumsum(widths) - widths + np.where(is_category & (values > 0), values, 0)
+    cells = np.where(is_category, ~np.isnan(values), values).astype(np.float64, copy=False)
+    starts = np.arange(len(values) + 1) * schema.n_columns
+    matrix = sparse.csr_array(
+        (cells.ravel(), columns.astype(np.int64).ravel(), starts), (len(values), widths.sum())
+    )
+    return matrix if widths.sum() - schema.n_columns > _MANY_INDICATORS else matrix.toarray()
+
+
+def read_alpha(alpha: Any, data: Data) -> np.ndarray:
+    """Return alpha with shape (..., 1, 1 or outputs)."""
+    values = as_numbers(alpha, "alpha").astype(np.float64)
+    if not ((values >= 0) & (values < np.inf)).all():
+        raise ValueError(f"alpha must be finite and not negative, got {alpha!r}.")
+    return values.reshape(alpha_shape(values.shape, data))
+
+
+def alpha_shape(shape: tuple[int, ...], data: Data) -> tuple[int, ...]:
+    tasks = tuple(data.rows.y.shape[:-2])
+    if data.target.flat and len(shape) <= len(tasks):
+        shape = (*shape, 1)  # y has no axis of outputs, so neither has alpha.
+    shape, full = shape or (1,), (*tasks, data.target.n_outputs)
+    pairs = zip(shape[::-1], full[::-1], strict=False)
+    if len(shape) > len(full) or any(size not in (1, wanted) for size, wanted in pairs):
+        raise ValueError(
+            f"alpha must be a number, or broadcast against (..., outputs) = {full}, "
+            f"but has shape {shape}."
+        )
+    return (*shape[:-1], 1, shape[-1])
+
+
+def differentiable_rows(rows: Rows, X: Any, y: Any, sample_weight: Any) -> Rows:
+    """Return `rows` as float64 tensors that are tied to the user's own."""
+    if isinstance(X, torch.Tensor):
+        matrix = (X.to_sparse_coo() if is_sparse(X) else X).double()
+    elif rows.is_sparse:
+        entries = rows.X.tocoo()
+        matrix = torch.sparse_coo_tensor(
+            np.array(entries.coords), entries.data, entries.shape, check_invariants=True
+        )
+    else:
+        matrix = torch.tensor(np.ascontiguousarray(rows.X), dtype=torch.float64)
+    weights = None if rows.weights is None else tied(sample_weight, rows.weights, matrix)
+    return Rows(matrix, tied(y, rows.y, matrix), weights)
+
+
+def tied(given: Any, checked: Array, matrix: torch.Tensor) -> torch.Tensor:
+    """Return what was `checked` as a tensor, with the gradients of what was `given`."""
+    if not isinstance(given, torch.Tensor):
+        return torch.tensor(to_numpy(checked), device=matrix.device)
+    given = given.to(matrix.device, torch.float64)
+    return given.reshape(checked.shape) if given.ndim else given.expand(checked.shape)
+
+
+def _stacked(y: Any, shape: tuple[int, ...]) -> Any:
+    """Put the targets of all tasks below one another."""
+    if len(shape) == 1 or y is None:
+        return y
+    y = y if isinstance(y, torch.Tensor) else np.asarray(y)
+    if tuple(y.shape[: len(shape)]) != shape:
+        raise ValueError(f"y has shape {tuple(y.shape)}, but X has (..., rows) = {shape}.")
+    return y.reshape(int(np.prod(shape)), *y.shape[len(shape) :])
+
+
+def check_devices(X: Any, **others: Any) -> None:
+    device = X.device if isinstance(X, torch.Tensor) else torch.device("cpu")
+    for name, other in others.items():
+        if isinstance(other, torch.Tensor) and other.device != device:
+            raise ValueError(f"{name} is on the device {other.device}, but X is on {device}.")

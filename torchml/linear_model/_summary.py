@@ -1,0 +1,212 @@
+"""Compress rows into a summary of at most d x d numbers that has the same ridge solutions."""
+
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from torchml.linear_model._algebra import (
+    EPSILON,
+    Array,
+    column_norms,
+    diagonal,
+    full,
+    namespace,
+    nonzero,
+    take,
+    triangle,
+)
+from torchml.linear_model._rows import Rows, require_finite
+
+_ORIGIN_ROWS = 32
+
+
+class Mean(NamedTuple):
+    """Column means in two parts, so that differences of large means keep their digits."""
+
+    origin: Array
+    offset: Array
+
+    @property
+    def value(self) -> Array:
+        return self.origin + self.offset
+
+    def centre(self, matrix: Array) -> Array:
+        centred = matrix - self.origin
+        centred -= self.offset
+        return centred
+
+    def gap_to(self, other: "Mean") -> Array:
+        return (other.origin - self.origin) + (other.offset - self.offset)
+
+
+class Summary(NamedTuple):
+    """A problem ‖Aw - b‖² that differs by a constant from that of the centred, weighted rows.
+
+    `left` and `right` are A and b or, if `squared`, AᵀA and Aᵀb, which are quicker to gather and
+    keep half the digits. `total` is the sum of weights. Without an intercept the means are zero.
+    If `borrowed`, A may be the user's own X, and is only roughly centred.
+    """
+
+    left: Array
+    right: Array
+    squared: bool
+    centred: bool
+    total: Array
+    x_mean: Mean
+    y_mean: Mean
+    borrowed: bool = False
+
+    def norms(self) -> Array:
+        return diagonal(self.left).clip(0) ** 0.5 if self.squared else column_norms(self.left)
+
+    def intercept(self, coef: Array) -> Array:
+        x, y = self.x_mean, self.y_mean
+        return (y.origin - x.origin @ coef) + (y.offset - x.offset @ coef)
+
+    def outputs(self, columns: Array) -> "Summary":
+        y_mean = Mean(*(part[..., columns] for part in self.y_mean))
+        return self._replace(right=self.right[..., columns], y_mean=y_mean)
+
+    def as_squares(self) -> "Summary":
+        if self.squared:
+            return self
+        A = self.left
+        return self._replace(left=A.mT @ A, right=A.mT @ self.right, squared=True)
+
+    def as_root(self) -> "Summary":
+        if not self.squared:
+            return self
+        xp, norms = namespace(self.left), self.norms()
+        scale = nonzero(norms)
+        values, vectors = xp.linalg.eigh(self.left / scale / scale.mT)
+        kept = values > values[..., -1:] * values.shape[-1] * EPSILON
+        roots = (values * kept)[..., None] ** 0.5
+        right = vectors.mT @ (self.right / scale.mT) * kept[..., None] / nonzero(roots)
+        return self._replace(left=roots * vectors.mT * norms, right=right, squared=False)
+
+    def merge(self, other: "Summary") -> "Summary":
+        """Summarise the rows of both, by orthogonal steps that lose no digits."""
+        xp = namespace(self.left)
+        first, second = self.as_root(), other.as_root()
+        total = first.total + second.total
+        share = second.total / nonzero(total)
+        x_gap, y_gap = first.x_mean.gap_to(second.x_mean), first.y_mean.gap_to(second.y_mean)
+        # One more row carries the scatter between the two means.
+        pull = (first.total * share) ** 0.5
+        return first._replace(
+            left=xp.concatenate([first.left, second.left, pull * x_gap], axis=-2),
+            right=xp.concatenate([first.right, second.right, pull * y_gap], axis=-2),
+            total=total,
+            x_mean=_merged_mean(first.x_mean, second.x_mean, share),
+            y_mean=_merged_mean(first.y_mean, second.y_mean, share),
+        ).compressed()
+
+    def compressed(self) -> "Summary":
+        height, width = self.left.shape[-2:]
+        if height <= width:
+            return self
+        both = triangle(namespace(self.left).concatenate([self.left, self.right], axis=-1))
+        return self._replace(left=both[..., :width, :width], right=both[..., :width, width:])
+
+
+def _merged_mean(first: Mean, second: Mean, share: Array) -> Mean:
+    """Keep the heavier origin: the other may be that of no rows at all."""
+    where, gap, heavier = namespace(share).where, first.gap_to(second), share > 0.5
+    return Mean(
+        where(heavier, second.origin, first.origin),
+        where(heavier, second.offset - (1 - share) * gap, first.offset + share * gap),
+    )
+
+
+def summarise_roots(rows: Rows, centred: bool) -> Summary:
+    """Summarise by QR, chunk by chunk. Wide rows are their own summary."""
+    return reduce(Summary.merge, (_centre(chunk, centred).compressed() for chunk in rows.chunks()))
+
+
+def _centre(rows: Rows, centred: bool) -> Summary:
+    xp, weights = namespace(rows.y), rows.all_weights()
+    total = weights.sum(axis=-2, keepdims=True)
+    heaviest = weights.argmax(-2)[..., None]
+
+    def centre(matrix: Array) -> tuple[Array, Mean]:
+        # Starting from an actual row makes constant columns exactly zero.
+        origin = take(matrix, heaviest, -2) * centred
+        moved = matrix - origin
+        offset = (weights / nonzero(total)).mT @ moved
+        if not xp.isfinite(offset).all():
+            require_finite(rows.X)
+        if centred:
+            moved -= offset
+        if rows.weights is not None:
+            moved *= weights**0.5
+        return moved, Mean(origin, offset * centred)
+
+    (left, x_mean), (right, y_mean) = centre(rows.X), centre(rows.y)
+    return Summary(left, right, False, centred, total, x_mean, y_mean)
+
+
+def borrow_rows(rows: Rows, centred: bool) -> Summary:
+    """Let wide rows stand for their summary without a copy; the dual solver ends the centring."""
+    origin, weights = _origins(rows, centred)[0], rows.all_weights()
+    targets = _centre(rows._replace(X=rows.y), centred)
+    left = rows.X - origin if origin.any() else rows.X
+    offset = (weights / targets.total).mT @ left
+    left = left if rows.weights is None else left * weights**0.5
+    return targets._replace(left=left, x_mean=Mean(origin, offset * centred), borrowed=True)
+
+
+def summarise_squares(rows: Rows, centred: bool) -> Summary:
+    """Summarise in one pass of symmetric products. NaN and overflow show in the result."""
+    x_origin, y_origin = _origins(rows, centred)
+    if rows.is_sparse:
+        x_origin = np.zeros_like(x_origin)
+        parts = iter([_sparse_sums(rows, y_origin)])
+    else:
+        parts = (_dense_sums(chunk, x_origin, y_origin) for chunk in rows.chunks())
+    sums = next(parts)
+    for part in parts:
+        for running, term in zip(sums, part, strict=True):
+            running += term
+    xx, xy, x_sum, y_sum, total = sums
+    x_offset, y_offset = (centred * column_sum / nonzero(total) for column_sum in (x_sum, y_sum))
+    xx -= x_sum.mT * x_offset
+    xy -= x_sum.mT * y_offset
+    return Summary(xx, xy, True, centred, total, Mean(x_origin, x_offset), Mean(y_origin, y_offset))
+
+
+def _origins(rows: Rows, centred: bool) -> list[Array]:
+    """Guess points near the means of X and y; zero where it is near enough, which saves a copy."""
+    count = rows.X.shape[-2]
+    some = rows.part(slice(0, count, max(count // _ORIGIN_ROWS, 6)))
+    if not centred:
+        return [full(some.y, matrix[..., :1, :].shape, 0.0) for matrix in some[:2]]
+    weights = some.all_weights()
+    shares = (weights / nonzero(weights.sum(axis=-2, keepdims=True))).mT
+    origins = []
+    for matrix in (some.X, some.y):
+        first = matrix[..., :1, :]
+        moved = matrix - first
+        step = shares @ moved
+        mean = first + step
+        far = abs(mean) > 6 * (shares @ abs(moved - step))
+        origins.append(mean * far)
+    return origins
+
+
+def _dense_sums(rows: Rows, x_origin: Array, y_origin: Array) -> list[Array]:
+    X = rows.X - x_origin if x_origin.any() else rows.X
+    y = rows.y - y_origin if y_origin.any() else rows.y
+    roots = rows.all_weights()
+    if rows.weights is not None:
+        roots = roots**0.5
+        X, y = X * roots, y * roots
+    return [X.mT @ X, X.mT @ y, roots.mT @ X, roots.mT @ y, roots.mT @ roots]
+
+
+def _sparse_sums(rows: Rows, y_origin: Array) -> list[Array]:
+    weights, y = rows.all_weights(), rows.y - y_origin
+    weighted = rows.X.multiply(weights).T.tocsr()
+    x_sum = weighted.sum(axis=1)[None]
+    total = weights.sum(axis=0, keepdims=True)
+    return [(weighted @ rows.X).toarray(), weighted @ y, x_sum, weights.T @ y, total]
