@@ -1,0 +1,278 @@
+"""The exact split search for the weighted pinball loss.
+
+With W⁻ and Y⁻ the sums of w and w·y over the rows below q, and W⁺ and Y⁺ those over the rest,
+
+    L(q) = α (Y⁺ − q W⁺) + (1 − α) (q W⁻ − Y⁻),
+
+which is least where q is the weighted α-quantile. This file keeps those sums and that quantile
+up to date while rows join one side of a split, which gives the loss at every threshold.
+
+The files included at the end, each built on those before it, turn that into a tree.
+"""
+
+from libc.float cimport DBL_EPSILON, DBL_MIN
+from libc.math cimport INFINITY, fabs, frexp, isnan, ldexp, sqrt
+from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t, uint32_t, uint64_t
+from libc.stdlib cimport calloc, free, qsort, realloc
+from libc.string cimport memcpy, memset
+
+from table cimport Table, address, bits_of, cell, midpoint, open_table
+from vector cimport (
+    Vector, highest_bit, lane_sum, larger, load, lowest_bit, magnitude, plus, repeat, store, times,
+)
+
+import numpy as np
+
+# A node's rows are known by their rank in y. A list of them in a feature's order holds one entry
+# per row: the rank, and a top bit saying that the feature differs from the entry before.
+ctypedef uint32_t Entry
+
+cdef extern from *:
+    const Entry RANK "0x7FFFFFFFu"
+    const Entry NEW_VALUE "0x80000000u"
+
+
+cdef struct Targets:
+    # One output of one node, by rank. y is centred, or large offsets would cancel in the sums.
+    Py_ssize_t size
+    double* y
+    double* w  # NULL when every weight is 1
+
+
+cdef struct Sweep:
+    # One side of a split growing row by row, and the sizes at which its loss is wanted.
+    const Entry* entries
+    const int32_t* cuts  # ascending; a cut at k sends the first k entries left
+    Py_ssize_t n_cuts
+    bint from_right
+    double* losses  # added to, one per cut
+    double* centres  # likewise, for the side's quantile or mean; may be NULL
+
+
+cdef struct RunningQuantile:
+    Targets targets
+    double level
+    uint64_t* members  # one bit per rank
+    Py_ssize_t cursor  # the rank of q
+    double weight, total  # W and Y
+    double weight_below, total_below  # W⁻ and Y⁻
+    Py_ssize_t steps
+
+
+cdef inline double weight_of(const Targets* targets, Py_ssize_t rank) noexcept nogil:
+    return 1.0 if targets.w == NULL else targets.w[rank]
+
+
+cdef inline double pinball_loss(const RunningQuantile* side) noexcept nogil:
+    cdef double q = side.targets.y[side.cursor]
+    cdef double weight_above = side.weight - side.weight_below
+    cdef double total_above = side.total - side.total_below
+    return (side.level * (total_above - q * weight_above)
+            + (1 - side.level) * (q * side.weight_below - side.total_below))
+
+
+cdef inline void add_row(RunningQuantile* side, Py_ssize_t rank) noexcept nogil:
+    cdef double w = weight_of(&side.targets, rank)
+    cdef double wy = w * side.targets.y[rank]
+    cdef double is_below = rank < side.cursor  # a branch here would be a coin toss
+    side.members[rank >> 6] |= <uint64_t>1 << (rank & 63)
+    side.weight += w
+    side.total += wy
+    side.weight_below += is_below * w
+    side.total_below += is_below * wy
+
+
+cdef inline Py_ssize_t member_from(RunningQuantile* side, Py_ssize_t rank) noexcept nogil:
+    """Find the first member at or above a rank, or -1."""
+    cdef Py_ssize_t word = rank >> 6
+    cdef uint64_t bits = side.members[word] & (~<uint64_t>0 << (rank & 63))
+    while bits == 0:
+        word += 1
+        side.steps += 1
+        if word << 6 >= side.targets.size:
+            return -1
+        bits = side.members[word]
+    return (word << 6) + lowest_bit(bits)
+
+
+cdef inline bint step_down(RunningQuantile* side) noexcept nogil:
+    cdef Py_ssize_t word = side.cursor >> 6
+    cdef uint64_t bits = side.members[word] & ~(~<uint64_t>0 << (side.cursor & 63))
+    while bits == 0:
+        word -= 1
+        side.steps += 1
+        if word < 0:
+            return False
+        bits = side.members[word]
+    side.cursor = (word << 6) + highest_bit(bits)
+    cdef double w = weight_of(&side.targets, side.cursor)
+    side.weight_below -= w
+    side.total_below -= w * side.targets.y[side.cursor]
+    return True
+
+
+cdef inline bint step_up(RunningQuantile* side) noexcept nogil:
+    cdef Py_ssize_t above = member_from(side, side.cursor + 1)
+    if above < 0:
+        return False
+    cdef double w = weight_of(&side.targets, side.cursor)
+    side.weight_below += w
+    side.total_below += w * side.targets.y[side.cursor]
+    side.cursor = above
+    return True
+
+
+cdef inline void step_onto_member(RunningQuantile* side) noexcept nogil:
+    cdef Py_ssize_t member = member_from(side, side.cursor)
+    if member < 0:
+        step_down(side)
+    else:
+        side.cursor = member
+
+
+cdef inline void settle(RunningQuantile* side) noexcept nogil:
+    """Walk the cursor to the quantile: W⁻ ≤ αW ≤ W⁻ + w(q)."""
+    cdef double goal = side.level * side.weight
+    while side.weight_below > goal and step_down(side):
+        side.steps += 1
+    while side.weight_below + weight_of(&side.targets, side.cursor) < goal and step_up(side):
+        side.steps += 1
+
+
+cdef inline Py_ssize_t nth_cut(const Sweep* sweep, Py_ssize_t n) noexcept nogil:
+    return sweep.n_cuts - 1 - n if sweep.from_right else n
+
+
+cdef inline Py_ssize_t side_size(const Sweep* sweep, const Targets* targets,
+                                 Py_ssize_t cut) noexcept nogil:
+    return targets.size - sweep.cuts[cut] if sweep.from_right else sweep.cuts[cut]
+
+
+cdef inline Py_ssize_t nth_rank(const Sweep* sweep, const Targets* targets,
+                                Py_ssize_t n) noexcept nogil:
+    return sweep.entries[targets.size - 1 - n if sweep.from_right else n] & RANK
+
+
+cdef inline void report(const Sweep* sweep, Py_ssize_t cut, double loss,
+                        double centre) noexcept nogil:
+    sweep.losses[cut] += loss
+    if sweep.centres != NULL:
+        sweep.centres[cut] += centre
+
+
+cdef int sweep_pinball(Sweep sweep, Targets targets, double level, Py_ssize_t guess,
+                       uint64_t* members) except -1 nogil:
+    """Report one side's least pinball loss, and its quantile, at each cut.
+
+    Rows are only ever added. Taking a side as the whole less the other would round light rows
+    away beside heavy ones.
+    """
+    cdef RunningQuantile side = RunningQuantile(targets, level, members, guess, 0, 0, 0, 0, 0)
+    cdef Py_ssize_t n, cut, added = 0
+    memset(members, 0, (targets.size // 64 + 1) * sizeof(uint64_t))
+    for n in range(sweep.n_cuts):
+        cut = nth_cut(&sweep, n)
+        while added < side_size(&sweep, &targets, cut):
+            add_row(&side, nth_rank(&sweep, &targets, added))
+            added += 1
+        if n == 0:
+            step_onto_member(&side)
+        settle(&side)
+        # The cursor usually moves a step or so per row, but wild weights can swing it end to end.
+        if side.steps > 16 * targets.size:
+            return sweep_by_descent(sweep, targets, level, n)
+        report(&sweep, cut, pinball_loss(&side), targets.y[side.cursor])
+    return 0
+
+
+cdef struct Sums:
+    double weight, total
+
+
+cdef int sweep_by_descent(Sweep sweep, Targets targets, double level,
+                          Py_ssize_t first) except -1 nogil:
+    """Finish a sweep with the sums in a Fenwick tree: O(log n) a row, whatever the weights."""
+    cdef RunningQuantile side = RunningQuantile(targets, level, NULL, 0, 0, 0, 0, 0, 0)
+    cdef Sums* partial = <Sums*>calloc(targets.size + 1, sizeof(Sums))
+    cdef Py_ssize_t n, cut, rank, at, added = 0
+    cdef double w
+    if partial == NULL:
+        raise MemoryError
+    for n in range(first, sweep.n_cuts):
+        cut = nth_cut(&sweep, n)
+        while added < side_size(&sweep, &targets, cut):
+            rank = nth_rank(&sweep, &targets, added)
+            w = weight_of(&targets, rank)
+            side.weight += w
+            side.total += w * targets.y[rank]
+            at = rank + 1
+            while at <= targets.size:
+                partial[at].weight += w
+                partial[at].total += w * targets.y[rank]
+                at += at & -at
+            added += 1
+        descend(&side, partial)
+        report(&sweep, cut, pinball_loss(&side), targets.y[side.cursor])
+    free(partial)
+    return 0
+
+
+cdef inline void descend(RunningQuantile* side, const Sums* partial) noexcept nogil:
+    """Put the cursor on the last rank that has less than αW below it."""
+    cdef Py_ssize_t at, stride = <Py_ssize_t>1 << highest_bit(side.targets.size)
+    cdef double goal = side.level * side.weight
+    side.cursor = 0
+    side.weight_below = side.total_below = 0
+    while stride:
+        at = side.cursor + stride
+        if at < side.targets.size and side.weight_below + partial[at].weight < goal:
+            side.cursor = at
+            side.weight_below += partial[at].weight
+            side.total_below += partial[at].total
+        stride >>= 1
+
+
+cdef void sweep_squared(Sweep sweep, Targets targets) noexcept nogil:
+    """Report one side's squared error less its Σwy², which no split changes, and its mean."""
+    cdef Py_ssize_t n, cut, rank, added = 0
+    cdef double mean, weight = 0, total = 0
+    for n in range(sweep.n_cuts):
+        cut = nth_cut(&sweep, n)
+        while added < side_size(&sweep, &targets, cut):
+            rank = nth_rank(&sweep, &targets, added)
+            weight += weight_of(&targets, rank)
+            total += weight_of(&targets, rank) * targets.y[rank]
+            added += 1
+        mean = total / weight
+        report(&sweep, cut, -total * mean, mean)
+
+
+def running_losses(y, weights, double level, bint from_right=False):
+    """Give the least pinball loss, and a q that attains it, of every prefix or suffix of y.
+
+    Element k is for `y[:k + 1]`, or for `y[k:]` from the right. This is the sweep that trees use,
+    open to inspection.
+    """
+    order = np.argsort(y, kind="stable")
+    ranks = np.argsort(order).astype(np.uint32)
+    values = np.asarray(y, np.float64)[order]
+    masses = np.asarray(weights, np.float64)[order]
+    cuts = np.arange(len(order), dtype=np.int32) + np.int32(not from_right)
+    losses, quantiles = np.zeros((2, len(order)))
+    members = np.empty(len(order) // 64 + 1, np.uint64)
+    sweep_pinball(
+        Sweep(<Entry*>address(ranks), <int32_t*>address(cuts), len(cuts), from_right,
+              <double*>address(losses), <double*>address(quantiles)),
+        Targets(len(order), <double*>address(values), <double*>address(masses)),
+        level, 0, <uint64_t*>address(members),
+    )
+    return losses, quantiles
+
+
+include "presort.pxi"  # sort each feature once
+include "bounds.pxi"  # cheap upper bounds on the gain, which rule most thresholds out
+include "node.pxi"  # the data of a tree, and of the node being split
+include "orderings.pxi"  # line up a node's rows by one feature
+include "search.pxi"  # choose the best split of a node
+include "partition.pxi"  # hand the sorted lists down to the children
+include "grower.pxi"  # grow whole batches of nodes

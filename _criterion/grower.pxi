@@ -1,0 +1,198 @@
+# Grow whole batches of nodes: a frontier by one level, or subtrees to their leaves.
+
+cdef enum:
+    LEAF = -2
+
+
+cdef struct Record:
+    # A node that has been looked at.
+    double threshold  # for categories, how many codes the node adds to the list of them
+    double loss
+    int32_t start, size, feature
+    uint8_t missing_left
+
+
+FEATURE = np.dtype([("n_distinct", "i4"), ("has_ties", "u1"), ("has_missing", "u1"),
+                    ("is_category", "u1"), ("direction", "i1")])
+TASK = np.dtype([("stored_start", "i8"), ("stored_stop", "i8"), ("seed", "u8"),
+                 ("priority", "f8"), ("start", "i4"), ("size", "i4"), ("depth", "i4")], align=True)
+RECORD = np.dtype([("threshold", "f8"), ("loss", "f8"), ("start", "i4"), ("size", "i4"),
+                   ("feature", "i4"), ("missing_left", "?")], align=True)
+
+
+cdef inline bint left_is_heavier(const Node* node, Py_ssize_t cut) noexcept nogil:
+    cdef const double* w = node.outputs[0].targets.w
+    cdef double sides[2]
+    cdef Py_ssize_t rank
+    if w == NULL:
+        return 2 * cut >= node.size
+    sides[0] = sides[1] = 0
+    for rank in range(node.size):
+        sides[0] += w[rank] * (1 - (node.routes[rank] >> 31))
+        sides[1] += w[rank] * (node.routes[rank] >> 31)
+    return sides[0] >= sides[1] * (1 - 1e-12)
+
+
+cdef inline double threshold_at(const Node* node, const Line* line, Py_ssize_t feature,
+                                Py_ssize_t cut) noexcept nogil:
+    cdef double below = value_of(node, line.entries[cut - 1], feature)
+    cdef double above = value_of(node, line.entries[cut], feature)
+    cdef double middle = midpoint(below, above)
+    if isnan(above):
+        return INFINITY
+    return middle if below <= middle < above else below
+
+
+cdef class Grower:
+    """One thread's means to grow nodes of up to `size` rows of a sample.
+
+    Growers of one sample may work at once, on different nodes. `poll` is called every few
+    hundredths of a second, and may raise to stop the work.
+    """
+
+    cdef Node node
+    cdef list held
+    cdef int32_t* codes
+    cdef Py_ssize_t n_codes, code_capacity
+
+    def __cinit__(self, sample, rules, Py_ssize_t size, poll):
+        self.held = [sample, rules, poll]
+        self.node.poll = <void*>poll
+        self.node.sample = Sample(
+            open_table(sample.X), <Feature*>address(sample.features), len(sample.y),
+            len(sample.lists) - len(sample.y) + 1, sample.y.shape[1], sample.lists.shape[1],
+            <int32_t*>address(sample.rows), <double*>address(sample.y),
+            <double*>address(sample.weights), <Entry*>address(sample.lists),
+            <Entry*>address(sample.stored), <int32_t*>address(sample.tags),
+        )
+        self.node.rules = Rules(
+            rules.pinball, rules.random_thresholds, rules.shuffle, <double*>address(rules.levels),
+            len(rules.levels), rules.max_depth, rules.min_split, rules.min_leaf,
+            rules.max_features, rules.min_leaf_weight, rules.min_gain, rules.min_significance,
+            rules.scale,
+        )
+        self.make_room(size + 1, 0 if sample.stored is None else len(sample.stored))
+
+    def __dealloc__(self):
+        free(self.codes)
+
+    cdef void* room(self, Py_ssize_t count, size_t item_size) except NULL:
+        """Reserve scratch memory on a cache line. Pages that are never used cost nothing."""
+        block = np.empty(count * item_size + 64, np.uint8)
+        self.held.append(block)
+        return <void*>(<size_t>address(block) + 63 & ~<size_t>63)
+
+    cdef int make_room(self, Py_ssize_t size, Py_ssize_t n_stored) except -1:
+        cdef Node* node = &self.node
+        cdef Py_ssize_t i, n_features = node.sample.table.n_features, n_groups = 0
+        cdef Py_ssize_t n_channels = node.sample.n_outputs * node.rules.n_levels
+        cdef bint constrained = False
+        for i in range(n_features):
+            constrained |= node.sample.features[i].direction != 0
+            if node.sample.features[i].is_category:
+                n_groups = max(n_groups, node.sample.features[i].n_distinct + 1)
+        node.outputs = <Output*>self.room(node.sample.n_outputs, sizeof(Output))
+        for i in range(node.sample.n_outputs):
+            node.outputs[i].targets.y = <double*>self.room(size, sizeof(double))
+            node.outputs[i].targets.w = NULL
+            node.outputs[i].ranks = <Entry*>self.room(size if i else 0, sizeof(Entry))
+            if i and node.sample.w != NULL:
+                node.outputs[i].targets.w = <double*>self.room(size, sizeof(double))
+        node.channels = <Channel*>self.room(n_channels, sizeof(Channel))
+        for i in range(n_channels):
+            node.channels[i].stairs.bands = <uint8_t*>self.room(size, 1)
+        node.candidates = <int32_t*>self.room(n_features, sizeof(int32_t))
+        node.runs = <int64_t*>self.room(2 * n_features, sizeof(int64_t))
+        node.contenders = <Ordering*>self.room(MOST_VARIANTS * n_features, sizeof(Ordering))
+        node.groups = <Group*>self.room(n_groups, sizeof(Group))
+        node.expanded = <Entry*>self.room(size if n_stored else 0, sizeof(Entry))
+        node.arranged = <Entry*>self.room(size, sizeof(Entry))
+        node.reranked = <Entry*>self.room(size if node.sample.n_outputs > 1 else 0, sizeof(Entry))
+        node.bounds = <double*>self.room(size, sizeof(double))
+        node.best_bounds = <double*>self.room(size, sizeof(double))
+        node.cuts = <int32_t*>self.room(size, sizeof(int32_t))
+        node.centres = <double*>self.room(2 * size if constrained else 0, sizeof(double))
+        node.members = <uint64_t*>self.room(size // 64 + 1, sizeof(uint64_t))
+        node.routes = <Entry*>self.room(size, sizeof(Entry))
+        # Losses are read before anything else needs spare room.
+        node.spare = self.room(max(2 * size, n_stored), sizeof(double))
+        node.losses = <double*>node.spare
+        return 0
+
+    def grow(self, tasks, bint finish):
+        """Look at each task's node and, to finish, at all below it, depth first.
+
+        Returns the records of those nodes; the codes of the categories that go against the
+        missing values at each; and the tasks that are left.
+        """
+        cdef const Task* given = <Task*>address(tasks)
+        cdef Py_ssize_t i, n_tasks = len(tasks), n_records = 0, n_pending = 0, most_leaves = 0
+        cdef Py_ssize_t max_depth = self.node.rules.max_depth
+        for i in range(n_tasks):
+            most_leaves += 1 if not finish else min(
+                given[i].size // self.node.rules.min_leaf + 1,
+                <Py_ssize_t>1 << min(max_depth - given[i].depth, 31))
+        records = np.zeros(2 * most_leaves, RECORD)
+        pending = np.empty(min(most_leaves, max_depth) + 2 * n_tasks, TASK)
+        cdef Record* record = <Record*>address(records)
+        cdef Task* stack = <Task*>address(pending)
+        cdef Task task
+        self.n_codes = 0
+        with nogil:
+            for i in range(n_tasks):
+                task = given[i]
+                while True:
+                    n_pending += 2 * self.visit(task, &record[n_records], &stack[n_pending])
+                    n_records += 1
+                    if not finish or n_pending == 0:
+                        break
+                    n_pending -= 1
+                    task = stack[n_pending]
+        codes = np.empty(self.n_codes, np.int32)
+        if self.n_codes:
+            memcpy(address(codes), self.codes, self.n_codes * sizeof(int32_t))
+        return records[:n_records], codes, pending[:n_pending]
+
+    cdef int visit(self, Task task, Record* record, Task* children) except -1 nogil:
+        """Record a node and, if it splits, write its right and left child. Say whether it did."""
+        cdef Node* node = &self.node
+        cdef Split split
+        cdef Line line
+        cdef bint varies = open_node(node, task)
+        record[0] = Record(LEAF, node.loss * node.unit, task.start, task.size, LEAF, False)
+        if not (varies and may_split(&node.rules, &task) and find_split(node, &split)):
+            return False
+        line_up(node, split.ordering, -INFINITY, &line)
+        set_routes(node, line.entries, split.cut)
+        record.feature = split.ordering.feature
+        if line.n_missing:
+            record.missing_left = not node.routes[line.sorted[node.size - 1] & RANK] >> 31
+        else:
+            record.missing_left = left_is_heavier(node, split.cut)
+        if node.sample.features[record.feature].is_category:
+            record.threshold = self.list_codes(&line, record)
+        elif node.rules.random_thresholds:
+            record.threshold = line.threshold
+        else:
+            record.threshold = threshold_at(node, &line, record.feature, split.cut)
+        partition(node, &split, &children[1], &children[0])
+        return True
+
+    cdef Py_ssize_t list_codes(self, const Line* line, const Record* record) except -1 nogil:
+        """Note, in rising order, the categories that go the other way from missing values."""
+        cdef Py_ssize_t i, first = self.n_codes
+        cdef Py_ssize_t needed = first + self.node.sample.features[record.feature].n_distinct
+        cdef void* grown
+        cdef Entry entry
+        if needed > self.code_capacity:
+            grown = realloc(self.codes, 2 * needed * sizeof(int32_t))
+            if grown == NULL:
+                raise MemoryError
+            self.codes, self.code_capacity = <int32_t*>grown, 2 * needed
+        for i in range(self.node.size):
+            entry = line.sorted[i]
+            if ((i == 0 or entry & NEW_VALUE)
+                    and self.node.routes[entry & RANK] >> 31 == record.missing_left):
+                self.codes[self.n_codes] = <int32_t>value_of(&self.node, entry, record.feature)
+                self.n_codes += 1
+        return self.n_codes - first

@@ -1,0 +1,263 @@
+# Line up a node's rows by one feature, so that each split to try is a cut in the line.
+#
+# Numbers have one ordering, or two when some are missing: those rows last, and those rows first.
+# Categories are put in order of their own quantile or mean in the node.
+
+cdef enum:
+    MOST_VARIANTS = 4
+    FEW_CATEGORIES = 12  # columns with more pay for the chance of a good split by luck
+
+
+cdef struct Line:
+    const Entry* sorted  # by value, missing last
+    const Entry* entries  # in the order to cut
+    Py_ssize_t first, last  # the cuts that leave both children large enough
+    Py_ssize_t n_missing, n_variants
+    double luck  # about the most that these categories would gain if they meant nothing
+    double charge  # taken off the gain, to give the score by which splits compete
+    double threshold  # if drawn at random
+
+
+cdef inline bint has_cut(const Entry* entries, Py_ssize_t first, Py_ssize_t last) noexcept nogil:
+    while first <= last and not entries[first] & NEW_VALUE:
+        first += 1
+    return first <= last
+
+
+cdef inline Py_ssize_t first_positive(const Node* node, Py_ssize_t feature) noexcept nogil:
+    cdef Py_ssize_t at = node.runs[2 * feature]
+    while at < node.runs[2 * feature + 1] and not node.sample.tags[at] & 1:
+        at += 1
+    return at
+
+
+cdef Entry* expand(Node* node, Py_ssize_t feature) noexcept nogil:
+    """Write out a sparse feature's whole list: the negatives, the zeros, the rest."""
+    cdef const Entry* stored = node.sample.stored
+    cdef Py_ssize_t start = node.runs[2 * feature], stop = node.runs[2 * feature + 1]
+    cdef Py_ssize_t middle = first_positive(node, feature), at, rank
+    cdef Entry* zeros = node.expanded + (middle - start)
+    cdef uint8_t* is_zero = <uint8_t*>node.spare
+    memset(is_zero, 1, node.size)
+    for at in range(start, stop):
+        is_zero[stored[at] & RANK] = 0
+    memcpy(node.expanded, stored + start, (middle - start) * sizeof(Entry))
+    at = 0
+    for rank in range(node.size):
+        zeros[at] = rank
+        at += is_zero[rank]
+    zeros[0] |= NEW_VALUE
+    memcpy(zeros + at, stored + middle, (stop - middle) * sizeof(Entry))
+    return node.expanded
+
+
+cdef inline Py_ssize_t count_missing(const Node* node, const Entry* entries,
+                                     Py_ssize_t feature) noexcept nogil:
+    cdef Py_ssize_t at = node.size - 1
+    if not (node.sample.features[feature].has_missing
+            and isnan(value_of(node, entries[at], feature))):
+        return 0
+    while at and not entries[at] & NEW_VALUE:
+        at -= 1
+    return node.size - at
+
+
+cdef void put_missing_first(Node* node, Line* line) noexcept nogil:
+    cdef Py_ssize_t present = node.size - line.n_missing
+    memcpy(node.arranged, line.sorted + present, line.n_missing * sizeof(Entry))
+    memcpy(node.arranged + line.n_missing, line.sorted, present * sizeof(Entry))
+    node.arranged[line.n_missing] &= RANK  # "missing or not" is a cut of the other ordering
+    line.entries = node.arranged
+
+
+cdef inline void describe_group(const Node* node, const Entry* entries, Py_ssize_t variant,
+                                Group* group) noexcept nogil:
+    """Find what a category is ordered by: first a quantile of the first output, then means."""
+    cdef Py_ssize_t n_quantiles = quantile_variants(node), i, rank
+    cdef Py_ssize_t index = 0 if variant < n_quantiles else variant - n_quantiles + node.pinball
+    cdef const Output* output = &node.outputs[index]
+    cdef double goal, weight = 0, total = 0
+    for i in range(group.size):
+        rank = output.ranks[entries[i] & RANK] if index else entries[i] & RANK
+        weight += weight_of(&output.targets, rank)
+        total += weight_of(&output.targets, rank) * output.targets.y[rank]
+    group.quantile = group.mean = total / weight
+    if variant < n_quantiles:  # a category's rows are in order of rank already
+        goal = weight * node.rules.levels[variant * (node.rules.n_levels - 1)] * (1 - 1e-12)
+        i = 0
+        if output.targets.w == NULL:
+            i = <Py_ssize_t>goal
+        else:
+            while i < group.size - 1 and goal >= output.targets.w[entries[i] & RANK]:
+                goal -= output.targets.w[entries[i] & RANK]
+                i += 1
+        group.quantile = output.targets.y[entries[i] & RANK]
+
+
+cdef inline Py_ssize_t quantile_variants(const Node* node) noexcept nogil:
+    """Categories are ordered at the lowest level and at the highest."""
+    return min(node.rules.n_levels, 2) if node.pinball else 0
+
+
+cdef inline bint comes_after(const Group* a, const Group* b) noexcept nogil:
+    if a.quantile != b.quantile:
+        return a.quantile > b.quantile
+    if fabs(a.mean - b.mean) > 1e-12 * (fabs(a.mean) + fabs(b.mean)):
+        return a.mean > b.mean
+    return a.start > b.start
+
+
+cdef void sort_groups(Group* groups, Py_ssize_t count) noexcept nogil:
+    """Shell sort: quick on the usual handful, and the same on every platform, unlike qsort."""
+    cdef Py_ssize_t i, j, gap = 1
+    cdef Group group
+    while gap < count // 9:
+        gap = 3 * gap + 1
+    while gap:
+        for i in range(gap, count):
+            group = groups[i]
+            j = i
+            while j >= gap and comes_after(&groups[j - gap], &group):
+                groups[j] = groups[j - gap]
+                j -= gap
+            groups[j] = group
+        gap //= 3
+
+
+cdef double gain_by_luck(const Node* node, Py_ssize_t n_groups) noexcept nogil:
+    """Overestimate what sorting this many meaningless groups by their targets would gain."""
+    cdef const Channel* channel = node.channels
+    cdef const double* y
+    cdef Py_ssize_t index, reach
+    cdef double level, shift, luck = 0
+    for index in range(node.sample.n_outputs if node.pinball else 0):
+        y = node.outputs[index].targets.y
+        for level in node.rules.levels[:node.rules.n_levels]:
+            # Chance moves each half's quantile by this share of the rows, which gains most where
+            # targets are sparse around the quantile.
+            shift = 0.8 * sqrt(level * (1 - level) * (n_groups - 1) / node.size)
+            reach = <Py_ssize_t>(shift * node.size)
+            luck += 0.6 * shift * node.weight * (y[min(channel.quantile + reach, node.size - 1)]
+                                                 - y[max(channel.quantile - reach, 0)])
+            channel += 1
+    return max(luck, (n_groups - 1) * node.loss_per_row)
+
+
+cdef bint order_categories(Node* node, Ordering ordering, double to_beat,
+                           Line* line) noexcept nogil:
+    cdef Group* groups = node.groups
+    cdef Py_ssize_t i, count = 1, at = 0
+    groups[0].start = 0
+    for i in range(1, node.size):
+        groups[count].start = i
+        count += line.sorted[i] >> 31
+    groups[count].start = node.size
+    if node.sample.features[ordering.feature].n_distinct > FEW_CATEGORIES:
+        line.luck = line.charge = gain_by_luck(node, count)
+    elif count > 2:
+        line.luck = (count - 2) * node.loss_per_row
+    if node.loss - line.charge < to_beat:
+        return False
+    for i in range(count):
+        groups[i].size = groups[i + 1].start - groups[i].start
+        describe_group(node, line.sorted + groups[i].start, ordering.variant, &groups[i])
+    sort_groups(groups, count)
+    for i in range(count):
+        memcpy(node.arranged + at, line.sorted + groups[i].start, groups[i].size * sizeof(Entry))
+        node.arranged[at] |= NEW_VALUE
+        at += groups[i].size
+    line.entries = node.arranged
+    line.n_variants = min(quantile_variants(node) + node.sample.n_outputs - node.pinball,
+                          <Py_ssize_t>MOST_VARIANTS)
+    return True
+
+
+cdef void keep_weight_in_leaves(const Node* node, Line* line) noexcept nogil:
+    cdef const Targets* targets = &node.outputs[0].targets
+    cdef Py_ssize_t first = 0, last = node.size
+    cdef double left = 0, right = 0
+    while left < node.rules.min_leaf_weight and first < node.size:
+        left += weight_of(targets, line.entries[first] & RANK)
+        first += 1
+    while right < node.rules.min_leaf_weight and last > 0:
+        last -= 1
+        right += weight_of(targets, line.entries[last] & RANK)
+    line.first = max(line.first, first)
+    line.last = min(line.last, last)
+
+
+cdef void draw_category_cut(Line* line, double uniform) noexcept nogil:
+    cdef Py_ssize_t cut, count = 0
+    for cut in range(line.first, line.last + 1):
+        count += line.entries[cut] >> 31
+    count = <Py_ssize_t>(uniform * count) + 1
+    cut = line.first - 1
+    while count:
+        cut += 1
+        count -= line.entries[cut] >> 31
+    line.first = line.last = cut
+
+
+cdef void draw_threshold(const Node* node, Ordering ordering, Line* line,
+                         double uniform) noexcept nogil:
+    """Narrow the line to the cut of one threshold, uniform over those that are allowed."""
+    cdef Py_ssize_t middle, low = line.first - 1, high = line.last, present = node.size
+    if ordering.variant:
+        low = max(low, line.n_missing)
+    else:
+        present -= line.n_missing
+        high = min(high, present - 1)
+    line.threshold = INFINITY
+    if not has_cut(line.entries, low + 1, high):  # only "missing or not" is left
+        line.first = line.last = present
+        return
+    cdef double least = value_of(node, line.entries[low], ordering.feature)
+    cdef double most = value_of(node, line.entries[high], ordering.feature)
+    line.threshold = least * (1 - uniform) + most * uniform
+    if not least <= line.threshold < most:
+        line.threshold = least
+    while high - low > 1:
+        middle = (low + high) // 2
+        if value_of(node, line.entries[middle], ordering.feature) <= line.threshold:
+            low = middle
+        else:
+            high = middle
+    line.first = line.last = high
+
+
+cdef inline bint line_up(Node* node, Ordering ordering, double to_beat, Line* line) noexcept nogil:
+    """Put the rows in one ordering. Say whether it has a cut worth trying."""
+    cdef const Feature* feature = &node.sample.features[ordering.feature]
+    cdef Entry* entries
+    cdef double uniform
+    if node.sample.stored == NULL:
+        entries = list_of(node, ordering.feature)
+    else:
+        entries = expand(node, ordering.feature)
+    line.n_variants = 1
+    if feature.has_ties and (entries[0] == CONSTANT or not has_cut(entries, 1, node.size - 1)):
+        entries[0] = CONSTANT
+        return False
+    line.sorted = line.entries = entries
+    line.luck = line.charge = 0
+    line.n_missing = count_missing(node, entries, ordering.feature)
+    if feature.is_category:
+        if not order_categories(node, ordering, to_beat, line):
+            return False
+    elif line.n_missing:
+        line.n_variants = 2
+        if ordering.variant:
+            put_missing_first(node, line)
+    line.first = node.rules.min_leaf
+    line.last = node.size - node.rules.min_leaf
+    if node.rules.min_leaf_weight > 0:
+        keep_weight_in_leaves(node, line)
+    if not has_cut(line.entries, line.first, line.last):
+        return False
+    if node.rules.random_thresholds:
+        uniform = ldexp(mix(~node.task.seed, ordering.feature) >> 11, -53)
+        if feature.is_category:
+            draw_category_cut(line, uniform)
+        else:
+            draw_threshold(node, ordering, line, uniform)
+    return True

@@ -1,0 +1,305 @@
+# Choose the best split of a node: bound every cut of every ordering, then sweep for the exact
+# loss of only those cuts whose bound reaches the best found so far.
+
+cdef enum:
+    BLOCK = 32  # cuts between checkpoints
+
+
+cdef struct Split:
+    double score  # the gain less the ordering's charge
+    double gain
+    Ordering ordering
+    Py_ssize_t place  # of the ordering among those tried; ties go to the first
+    Py_ssize_t cut  # 0 while no split is good enough
+
+
+cdef struct Search:
+    Split best
+    double min_gain
+    Py_ssize_t n_contenders
+    Py_ssize_t favourite  # the contender with the highest bound, or -1
+    bint kept_bounds  # the favourite's are in `best_bounds`
+
+
+cdef inline const Entry* in_ranks_of(Node* node, Py_ssize_t output, const Entry* entries,
+                                     Py_ssize_t size) noexcept nogil:
+    cdef const Entry* ranks = node.outputs[output].ranks
+    cdef Py_ssize_t i
+    if output == 0:
+        return entries
+    for i in range(size):
+        node.reranked[i] = ranks[entries[i] & RANK] | entries[i] & NEW_VALUE
+    return node.reranked
+
+
+cdef inline double bound_cuts(Node* node, const Entry* entries, Py_ssize_t first,
+                              Py_ssize_t last, Py_ssize_t feature) except? -1 nogil:
+    """Fill `node.bounds`, summed over outputs and levels, and give the highest."""
+    cdef bint few_cuts = node.sample.features[feature].n_distinct < node.size // 16
+    cdef Scan scan = Scan(entries, first, last, few_cuts, False, node.bounds)
+    cdef const Channel* channel = node.channels
+    cdef Targets* targets
+    cdef Py_ssize_t output, _
+    cdef double highest = 0
+    for output in range(node.sample.n_outputs):
+        targets = &node.outputs[output].targets
+        scan.entries = in_ranks_of(node, output, entries, last + 1)
+        for _ in range(node.rules.n_levels if node.pinball else 1):
+            if node.pinball:
+                highest = bound_pinball(scan, &channel.stairs, targets.w)
+            else:
+                highest = bound_squared(scan, targets[0], node.sure_weight)
+            scan.add = True
+            channel += 1
+            count_work(node, last)
+    return highest
+
+
+cdef double bound_sparse(Node* node, Py_ssize_t feature) except? -1 nogil:
+    """Bound a sparse feature without visiting its zeros, by scanning inward from both ends."""
+    cdef const Entry* stored = node.sample.stored
+    cdef Py_ssize_t start = node.runs[2 * feature], stop = node.runs[2 * feature + 1]
+    cdef Py_ssize_t i, middle = first_positive(node, feature), least = node.rules.min_leaf
+    cdef Entry* entries = node.arranged
+    cdef double highest = -INFINITY
+    if middle - start >= least:
+        memcpy(entries, stored + start, (middle - start) * sizeof(Entry))
+        entries[middle - start] = NEW_VALUE
+        highest = bound_cuts(node, entries, least, min(middle - start, node.size - least), feature)
+    if stop - middle >= least:
+        entries[0] = stored[stop - 1]
+        for i in range(1, stop - middle):
+            entries[i] = stored[stop - 1 - i] & RANK | stored[stop - i] & NEW_VALUE
+        entries[stop - middle] = NEW_VALUE
+        highest = max(highest, bound_cuts(node, entries, least,
+                                          min(stop - middle, node.size - least), feature))
+    return highest
+
+
+cdef int sweep_sides(Node* node, const Entry* entries, const int32_t* cuts, Py_ssize_t count,
+                     bint with_centres) except -1 nogil:
+    """Fill `node.losses`, and perhaps `node.centres`: the left sides', then the right sides'."""
+    cdef Sweep sweep = Sweep(entries, cuts, count, False, NULL, NULL)
+    cdef const Channel* channel
+    cdef Targets targets
+    cdef Py_ssize_t output, side, level
+    memset(node.losses, 0, 2 * count * sizeof(double))
+    if with_centres:
+        memset(node.centres, 0, 2 * count * sizeof(double))
+    for output in range(node.sample.n_outputs):
+        targets = node.outputs[output].targets
+        channel = node.channels + output * node.rules.n_levels
+        sweep.entries = in_ranks_of(node, output, entries, node.size)
+        for side in range(2):
+            sweep.from_right = side
+            sweep.losses = node.losses + side * count
+            sweep.centres = node.centres + side * count if with_centres else NULL
+            if not node.pinball:
+                sweep_squared(sweep, targets)
+                continue
+            for level in range(node.rules.n_levels):
+                sweep_pinball(sweep, targets, node.rules.levels[level], channel[level].quantile,
+                              node.members)
+                count_work(node, node.size)
+    return 0
+
+
+cdef inline void offer(const Node* node, Search* search, const Line* line, Py_ssize_t place,
+                       Py_ssize_t cut, double gain) noexcept nogil:
+    cdef Split* best = &search.best
+    cdef double score = gain - line.charge
+    cdef bint is_earlier = place < best.place or (place == best.place and cut < best.cut)
+    if score <= best.score + (-node.tolerance if is_earlier else node.tolerance):
+        return
+    if search.min_gain > 0 and gain + node.tolerance < search.min_gain + (
+            line.luck if node.rules.min_significance > 0 else 0):
+        return
+    best[0] = Split(max(score, best.score), gain, node.contenders[place], place, cut)
+
+
+cdef inline double gain_needed(const Node* node, const Search* search,
+                               const Line* line) noexcept nogil:
+    """Give the gain, or bound, below which a cut of this line can be passed over."""
+    return max(search.best.score + line.charge, search.min_gain) - node.tolerance
+
+
+cdef int try_cuts(Node* node, Search* search, const Line* line, Py_ssize_t place,
+                  const int32_t* cuts, Py_ssize_t count) except -1 nogil:
+    cdef int direction = node.sample.features[node.contenders[place].feature].direction
+    cdef double whole = node.loss if node.pinball else 0
+    cdef Py_ssize_t i
+    sweep_sides(node, line.entries, cuts, count, direction != 0)
+    for i in range(count):
+        if direction == 0 or direction * (node.centres[count + i] - node.centres[i]) >= 0:
+            offer(node, search, line, place, cuts[i],
+                  whole - node.losses[i] - node.losses[count + i])
+    return 0
+
+
+cdef Py_ssize_t drop_hopeless_blocks(Node* node, Search* search, const Line* line,
+                                     Py_ssize_t place, Py_ssize_t count) except -1 nogil:
+    """Try every so many cuts, and keep only the blocks between them that could still win.
+
+    A side's loss only grows with more rows, so within a block the left side loses at least what
+    it does at the start, and the right side what it does at the end.
+    """
+    cdef int32_t* checkpoints = <int32_t*>node.routes
+    cdef Py_ssize_t block, i, kept = 0, n_blocks = (count - 2) // BLOCK + 1
+    for block in range(n_blocks + 1):
+        checkpoints[block] = node.cuts[min(block * BLOCK, count - 1)]
+    try_cuts(node, search, line, place, checkpoints, n_blocks + 1)
+    cdef const double* right_losses = node.losses + n_blocks + 1
+    cdef double most_loss = node.loss - gain_needed(node, search, line) + node.tolerance
+    for block in range(n_blocks):
+        if node.losses[block] + right_losses[block + 1] <= most_loss:
+            for i in range(block * BLOCK, min((block + 1) * BLOCK, count)):
+                node.cuts[kept] = node.cuts[i]
+                kept += 1
+    return kept
+
+
+cdef int try_bounded_between(Node* node, Search* search, const Line* line, Py_ssize_t place,
+                             const double* bounds, double low, double high) except -1 nogil:
+    cdef Py_ssize_t cut, count = 0
+    cdef const Entry* entries = line.entries
+    cdef int32_t* cuts = node.cuts
+    for cut in range(line.first, line.last + 1):
+        cuts[count] = cut
+        count += entries[cut] >> 31 & (bounds[cut] >= low) & (bounds[cut] < high)
+    if node.pinball and count > max(16 * BLOCK, node.size // 4):
+        count = drop_hopeless_blocks(node, search, line, place, count)
+    if count:
+        try_cuts(node, search, line, place, cuts, count)
+    return 0
+
+
+cdef int examine(Node* node, Search* search, Py_ssize_t place) except -1 nogil:
+    """Find the exact gain of each cut of a contender that might be the best."""
+    cdef Ordering ordering = node.contenders[place]
+    cdef const double* bounds = node.best_bounds
+    cdef double highest, promising = INFINITY
+    cdef Line line
+    if not line_up(node, ordering, search.best.score - node.tolerance, &line):
+        return 0
+    highest = ordering.bound + line.charge
+    if highest < gain_needed(node, search, &line) - node.slack:
+        return 0
+    if not (place == search.favourite and search.kept_bounds):
+        bound_cuts(node, line.entries, line.first, line.last, ordering.feature)
+        bounds = node.bounds
+    if place == search.favourite and highest > 0:
+        # With nothing yet to beat, start from the top: what that finds rules out most of the rest.
+        promising = max(highest * (0.7 if node.pinball else 0.999),
+                        gain_needed(node, search, &line) - node.slack)
+        try_bounded_between(node, search, &line, place, bounds, promising, INFINITY)
+    cdef double needed = gain_needed(node, search, &line) - node.slack
+    if needed < promising:
+        try_bounded_between(node, search, &line, place, bounds, needed, promising)
+    return 0
+
+
+cdef inline void enter(Node* node, Search* search, double bound, bint has_bounds) noexcept nogil:
+    """Keep the ordering just bounded for a closer look."""
+    node.contenders[search.n_contenders].bound = bound
+    if search.favourite < 0 or bound > node.contenders[search.favourite].bound:
+        search.favourite = search.n_contenders
+        search.kept_bounds = has_bounds
+        node.bounds, node.best_bounds = node.best_bounds, node.bounds
+
+
+cdef inline int screen(Node* node, Search* search, Py_ssize_t feature) except -1 nogil:
+    """Bound each ordering of a feature. Say whether any has a cut that counts as a try."""
+    cdef const Feature* facts = &node.sample.features[feature]
+    cdef Ordering ordering = Ordering(feature, 0, -INFINITY)
+    cdef Py_ssize_t cut
+    cdef double highest
+    cdef bint tried = False
+    cdef Line line
+    if node.sample.stored != NULL and not node.rules.random_thresholds and not facts.has_missing:
+        node.contenders[search.n_contenders] = ordering
+        highest = bound_sparse(node, feature)
+        enter(node, search, highest, False)
+        search.n_contenders += 1
+        return highest > -INFINITY
+    line.n_variants = 1
+    while ordering.variant < line.n_variants:
+        if line_up(node, ordering, min(search.best.score, 0.0) - node.tolerance, &line):
+            node.contenders[search.n_contenders] = ordering
+            highest = bound_cuts(node, line.entries, line.first, line.last, feature)
+            tried |= line.charge == 0 or highest > line.charge
+            if not node.bounds_are_gains or facts.direction:
+                enter(node, search, highest - line.charge, True)
+            elif highest - line.charge > search.best.score + node.tolerance:
+                cut = line.first
+                while not (line.entries[cut] & NEW_VALUE
+                           and node.bounds[cut] >= highest - node.tolerance):
+                    cut += 1
+                offer(node, search, &line, search.n_contenders, cut, highest)
+            search.n_contenders += 1
+        ordering.variant += 1
+    return tried
+
+
+cdef Py_ssize_t list_candidates(Node* node) noexcept nogil:
+    """List the features that may vary in the node: all, or those with a stored value there."""
+    cdef Py_ssize_t at, feature, count = 0
+    if node.sample.stored == NULL:
+        for feature in range(node.sample.n_dense):
+            node.candidates[feature] = feature
+        return node.sample.n_dense
+    for at in range(node.task.stored_start, node.task.stored_stop):
+        feature = node.sample.tags[at] >> 1
+        if count == 0 or node.candidates[count - 1] != feature:
+            node.candidates[count] = feature
+            node.runs[2 * feature] = at
+            count += 1
+        node.runs[2 * feature + 1] = at + 1
+    return count
+
+
+cdef int search_node(Node* node, double min_score, double min_gain, Split* best) except -1 nogil:
+    """Find the best split under the loss last measured. Say whether there is one."""
+    cdef Ordering none = Ordering(0, 0, 0)
+    cdef Search search = Search(Split(min_score, 0, none, -1, 0), min_gain, 0, -1, False)
+    cdef Py_ssize_t i, other, n_tried = 0, count = list_candidates(node)
+    cdef int32_t* candidates = node.candidates
+    cdef double reach
+    prepare_bounds(node)
+    for i in range(count):
+        if node.rules.shuffle:
+            other = i + ((mix(node.task.seed, 2 + i) >> 32) * (count - i) >> 32)
+            candidates[i], candidates[other] = candidates[other], candidates[i]
+        n_tried += screen(node, &search, candidates[i])
+        if n_tried == node.rules.max_features or search.best.score >= node.loss - node.tolerance:
+            break
+    if search.favourite >= 0:
+        examine(node, &search, search.favourite)
+        for i in range(search.n_contenders):
+            reach = node.contenders[i].bound + node.slack + (
+                node.tolerance if i < search.best.place else -node.tolerance)
+            if i != search.favourite and reach > search.best.score:
+                examine(node, &search, i)
+    best[0] = search.best
+    return best.cut > 0
+
+
+cdef int find_split(Node* node, Split* best) except -1 nogil:
+    cdef double min_gain = node.rules.min_significance * node.loss_per_row
+    if node.rules.min_gain > 0:
+        min_gain = max(min_gain, node.rules.min_gain / node.unit)
+    if min_gain > node.loss + node.tolerance:
+        return False
+    if min_gain > 0:
+        return search_node(node, 0, min_gain, best)
+    if node.pinball:
+        if search_node(node, 0, 0, best):
+            return True
+        # A plateau. Taking the first of the tied splits would grow long chains.
+        measure_squared(node)
+    # A split that gains nothing may open the way to one that does. Only a tree grown to single
+    # rows falls back on categories that do no better than luck.
+    cdef double min_score = -INFINITY if node.rules.min_leaf == 1 else -2 * node.tolerance - DBL_MIN
+    cdef bint found = search_node(node, min_score, 0, best)
+    if node.rules.pinball:
+        best.gain = 0
+    return found

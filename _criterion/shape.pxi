@@ -1,0 +1,101 @@
+# Passes up and down trees. `right` is each split's right child, and -1 at a leaf.
+
+
+def link(const int32_t[::1] feature):
+    """Give each node's right child, its parent (-1 for a root) and its depth."""
+    cdef Py_ssize_t node, size = feature.shape[0]
+    if not 0 < size < INT32_MAX:
+        raise ValueError(f"A model holds from 1 to {INT32_MAX - 1:,} nodes, not {size:,}.")
+    links = np.full(size, -1, np.int32), np.empty(size, np.int32), np.empty(size, np.int32)
+    cdef int32_t[::1] right = links[0], parent = links[1], depth = links[2]
+    cdef int32_t above = -1
+    with nogil:
+        for node in range(size):
+            parent[node] = above
+            depth[node] = 0 if above < 0 else depth[above] + 1
+            if above >= 0 and above != node - 1:
+                right[above] = node
+            if feature[node] >= 0:
+                above = node
+            while above >= 0 and right[above] >= 0:
+                above = parent[above]
+    if above >= 0:
+        raise ValueError("a split lacks a child")
+    return links
+
+
+def add_up(const int32_t[::1] right, values):
+    """Give each node the sum of `values` over the leaves below it."""
+    totals = np.array(values, np.float64)
+    cdef double[::1] total = totals
+    cdef Py_ssize_t node
+    with nogil:
+        for node in range(right.shape[0] - 1, -1, -1):
+            if right[node] >= 0:
+                total[node] = total[node + 1] + total[right[node]]
+    return totals
+
+
+def nearest_marked(const int32_t[::1] parent, const uint8_t[::1] marked):
+    """Give the first marked node on the way up from each node, or else its root."""
+    found = np.arange(parent.shape[0], dtype=np.int32)
+    cdef int32_t[::1] nearest = found
+    cdef Py_ssize_t node
+    with nogil:
+        for node in range(parent.shape[0]):
+            if parent[node] >= 0 and not marked[node]:
+                nearest[node] = nearest[parent[node]]
+    return found
+
+
+def splits_that_pay(const int32_t[::1] right, const double[::1] profit):
+    """Mark the splits of the smallest subtree that has the most total profit."""
+    cdef Py_ssize_t node, size = right.shape[0]
+    cdef double[::1] best = np.zeros(size)
+    with nogil:
+        for node in range(size - 1, -1, -1):
+            if right[node] >= 0:
+                best[node] = max(0.0, profit[node] + best[node + 1] + best[right[node]])
+        for node in range(size):
+            if right[node] >= 0 and best[node] == 0:
+                best[node + 1] = best[right[node]] = 0
+    return np.asarray(best) > 0
+
+
+def monotonic_limits(const int32_t[::1] right, const int8_t[::1] direction,
+                     const double[::1] typical):
+    """Limit each node's value so that the two sides of a constrained split never overlap.
+
+    The sides meet halfway between their `typical` values. That point rises with those values,
+    so quantiles that did not cross before do not cross after.
+    """
+    cdef Py_ssize_t node, lower, upper, size = right.shape[0]
+    cdef double[::1] least = np.full(size, -INFINITY), most = np.full(size, INFINITY)
+    cdef double meeting
+    with nogil:
+        for node in range(size):
+            if right[node] < 0:
+                continue
+            lower, upper = node + 1, right[node]
+            if direction[node] < 0:
+                lower, upper = upper, lower
+            least[lower] = least[upper] = least[node]
+            most[lower] = most[upper] = most[node]
+            if direction[node]:
+                meeting = midpoint(typical[lower], typical[upper])
+                most[lower] = least[upper] = min(max(meeting, least[node]), most[node])
+    return np.asarray(least), np.asarray(most)
+
+
+def list_paths(const int32_t[::1] parent, const int32_t[::1] leaves, const int64_t[::1] offsets):
+    """List the nodes from the root to each leaf, one path to each stretch of `offsets`."""
+    paths = np.empty(offsets[leaves.shape[0]], np.int32)
+    cdef int32_t[::1] path = paths
+    cdef Py_ssize_t i, at, node
+    with nogil:
+        for i in range(leaves.shape[0]):
+            node = leaves[i]
+            for at in range(offsets[i + 1] - 1, offsets[i] - 1, -1):
+                path[at] = node
+                node = parent[node]
+    return paths

@@ -1,0 +1,37 @@
+project(
+  'torchml', 'c', 'cython',
+  meson_version: '>=1.3',
+  default_options: ['buildtype=release', 'c_std=c11'],
+)
+
+python = import('python').find_installation(pure: false)
+compiler = meson.get_compiler('c')
+checked = get_option('bounds_checks') ? 'True' : 'False'
+
+# Fused multiply-adds would round differently from one processor to the next.
+add_project_arguments(compiler.get_supported_arguments('-ffp-contract=off', '-fno-math-errno'), language: 'c')
+add_project_arguments(
+  '-Xboundscheck=' + checked, '-Xinitializedcheck=' + checked, '-Xwraparound=False', '-Xcdivision=True',
+  language: 'cython',
+)
+
+modules = {'_criterion': [], '_predictor': []}
+if host_machine.cpu_family() == 'x86_64'
+  modules += {'_criterion_avx2': compiler.get_argument_syntax() == 'msvc' ? ['/arch:AVX2'] : ['-mavx2']}
+endif
+
+foreach name, flags : modules
+  python.extension_module(
+    name, '_criterion' / name + '.pyx',
+    c_args: flags,
+    cython_args: ['--module-name', 'torchml.' + name],
+    include_directories: '_criterion',
+    limited_api: '3.11',
+    subdir: 'torchml',
+    install: true,
+  )
+endforeach
+
+install_subdir('torchml', install_dir: python.get_install_dir(), exclude_directories: [
+  '__pycache__', '_inputs/__pycache__', 'ensemble/__pycache__', 'linear_model/__pycache__', 'tree/__pycache__',
+])

@@ -1,0 +1,52 @@
+"""Threads that stop when the caller does."""
+
+from collections.abc import Callable, Iterable
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from functools import cache
+from typing import Any, Self, TypeVar
+
+import joblib
+
+from torchml._inputs import check_integer
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_count_cores = cache(joblib.cpu_count)
+
+
+def count_threads(n_jobs: Any) -> int:
+    """Read `n_jobs` as scikit-learn does: None is 1, -1 is all cores, -2 all but one."""
+    if n_jobs is None:
+        return 1
+    count = check_integer(n_jobs, "n_jobs", -(2**15), 2**15)
+    if count == 0:
+        raise ValueError("n_jobs must not be 0.")
+    return count if count > 0 else max(_count_cores() + 1 + count, 1)
+
+
+class Lease:
+    """Lets work go on inside a `with` block. After that, by Ctrl-C or otherwise, `poll` raises."""
+
+    expired = False
+
+    def poll(self) -> None:
+        if self.expired:
+            raise CancelledError
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.expired = True
+
+
+def thread_map(
+    function: Callable[[Item], Result], items: Iterable[Item], n_threads: int
+) -> list[Result]:
+    """Apply a short job to each item. Those not yet begun are dropped if the caller is stopped."""
+    items = list(items)
+    if n_threads == 1 or len(items) < 2:
+        return [function(item) for item in items]
+    with ThreadPoolExecutor(n_threads) as pool:
+        return list(pool.map(function, items))

@@ -1,0 +1,85 @@
+"""Grow many trees from one presort, each on its own draw of the rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from joblib import Parallel, delayed
+from tqdm.auto import tqdm
+
+from torchml._threads import Lease
+from torchml.tree._grow import grow
+from torchml.tree._nodes import Nodes
+from torchml.tree._rules import Rules
+from torchml.tree._sample import Sample
+
+# Trees are handed out in jobs of about this many cells, so that small ones are worth the trip.
+CELLS_PER_JOB = 2**21
+
+
+class Bagged(NamedTuple):
+    """One tree or several, with the rows they drew and where the others fall."""
+
+    nodes: Nodes
+    members: np.ndarray  # the rows drawn, leaf by leaf
+    counts: np.ndarray  # how often each was drawn
+    outside: np.ndarray  # for each tree and each row not drawn, its leaf within that tree
+    gains: np.ndarray  # of each feature: its share in each tree, summed
+
+    @classmethod
+    def join(cls, parts: Sequence["Bagged"]) -> "Bagged":
+        nodes, members, counts, outside, gains = zip(*parts, strict=True)
+        joined = (np.concatenate(arrays) for arrays in (members, counts, outside))
+        return cls(Nodes.join(list(nodes)), *joined, gains=np.sum(gains, axis=0))
+
+
+@dataclass(frozen=True)
+class Bagging:
+    """All that a thread or another machine needs to grow any tree of a forest."""
+
+    sample: Sample
+    rules: Rules
+    seed: int
+    draws: float | None  # per row, with replacement; None takes each row once
+    eligible: np.ndarray  # the rows that may be drawn
+
+    def grow_trees(self, indices: range, lease: Lease) -> list[Bagged]:
+        return [self._grow_tree(index, lease) for index in indices]
+
+    def _grow_tree(self, index: int, lease: Lease) -> Bagged:
+        lease.poll()
+        random = np.random.default_rng([self.seed, index])
+        drawn = self.eligible
+        if self.draws is not None:
+            size = max(round(self.draws * len(drawn)), 1)
+            drawn = drawn.take(random.integers(len(drawn), size=size))
+        counts = np.bincount(drawn, minlength=self.sample.X.shape[0]).astype(np.int32)
+        sample = self.sample.resample(counts)
+        rules = self.rules.reweighed(sample.total_weight / self.sample.total_weight)
+        nodes, loss = grow(sample, rules, int(random.integers(2**63)), lease.poll)
+        absent = np.flatnonzero(counts == 0).astype(np.int32)
+        outside = nodes.router.leaves(sample.X, nodes.roots, absent).ravel()
+        gains = nodes.feature_gains(loss)
+        # `replace` drops the router and links, which the whole forest builds again.
+        return Bagged(
+            replace(nodes),
+            sample.rows,
+            counts.take(sample.rows),
+            outside,
+            gains / (gains.sum() or 1),
+        )
+
+
+def grow_forest(bagging: Bagging, indices: range, n_threads: int, verbose: bool) -> list[Bagged]:
+    """Grow these trees on threads, or on whatever joblib backend is configured."""
+    cells = len(bagging.eligible) * len(bagging.sample.features)
+    per_job = max(min(CELLS_PER_JOB // cells, len(indices) // (2 * n_threads)), 1)
+    jobs = [indices[start : start + per_job] for start in range(0, len(indices), per_job)]
+    parallel = Parallel(n_threads, prefer="threads", return_as="generator", batch_size=1)
+    trees: list[Bagged] = []
+    with Lease() as lease, tqdm(total=len(indices), unit="tree", disable=not verbose) as progress:
+        for grown in parallel(delayed(bagging.grow_trees)(job, lease) for job in jobs):
+            trees += grown
+            progress.update(len(grown))
+    return trees

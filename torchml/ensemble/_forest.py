@@ -1,0 +1,208 @@
+"""The random forest and extra trees estimators."""
+
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from torchml._inputs import MAX_ROWS, Schema, Target, check_flag, check_integer, check_real
+from torchml._state import Fitted, fetch
+from torchml.ensemble._bagging import Bagged, Bagging, grow_forest
+from torchml.ensemble._calibration import Calibration, calibrate
+from torchml.ensemble._distribution import Forest
+from torchml.ensemble._queries import ForestQueries, ForestState
+from torchml.tree._fitted import plain_level, restore_level
+from torchml.tree._rules import draw_seed, read_rules, trained_levels
+from torchml.tree._training import Training
+
+AUTO_ROWS = 3
+
+
+class ForestRegressor(ForestQueries):
+    """Parameters and fitting, shared by both kinds of forest."""
+
+    _random_thresholds: ClassVar[bool]
+
+    def __init__(
+        self,
+        *,
+        n_estimators: int = 100,
+        criterion: str = "quantile",
+        quantile: float | Sequence[float] = 0.5,
+        max_depth: int | None = None,
+        min_samples_split: float = 2,
+        min_samples_leaf: float | str = "auto",
+        min_weight_fraction_leaf: float = 0.0,
+        max_features: float | str | None = 0.7,
+        max_leaf_nodes: int | None = None,
+        min_impurity_decrease: float = 0.0,
+        ccp_alpha: float = 0.0,
+        bootstrap: bool = True,
+        max_samples: float | None = None,
+        oob_score: bool = False,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        super().__init__()
+        self.n_estimators = n_estimators
+        self.criterion = criterion
+        self.quantile = quantile
+        self.max_depth = max_depth
+        self.min_samples_split = min_samples_split
+        self.min_samples_leaf = min_samples_leaf
+        self.min_weight_fraction_leaf = min_weight_fraction_leaf
+        self.max_features = max_features
+        self.max_leaf_nodes = max_leaf_nodes
+        self.min_impurity_decrease = min_impurity_decrease
+        self.ccp_alpha = ccp_alpha
+        self.bootstrap = bootstrap
+        self.max_samples = max_samples
+        self.oob_score = oob_score
+        self.warm_start = warm_start
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        levels, n_threads = trained_levels(self), self._count_threads()
+        n_trees = check_integer(self.n_estimators, "n_estimators", 1, 2**24)
+        data = Training.read(X, y, sample_weight)
+        digests = data.digests()
+        digest = int(digests @ np.arange(1, 2 * len(digests), 2, dtype=np.uint64))
+        earlier = self._earlier_state(data, digest, n_trees)
+        bagging = self._plan(data, earlier.seed if earlier else draw_seed(self.random_state))
+        trees = [earlier.forest.trees] if earlier else []
+        indices = range(earlier.forest.n_trees if earlier else 0, n_trees)
+        trees += grow_forest(bagging, indices, n_threads, bool(self.verbose))
+        forest = Forest(Bagged.join(trees), data.y.copy(), data.weights)
+        del trees
+        calibration = calibrate(forest, bagging, digests, n_threads)
+        state = ForestState(forest, calibration, plain_level(levels), bagging.seed, digest)
+        _ = forest.mixtures, forest.trees.nodes.router  # so the first prediction is quick too
+        return self._commit(Fitted(data.schema, data.target, state, levels))
+
+    def _plan(self, data: Training, seed: int) -> Bagging:
+        """Check the parameters, sort the data, and settle how each tree is drawn and grown."""
+        present = np.arange(len(data.y), dtype=np.int32)
+        eligible = present if data.weights is None else present[data.weights > 0]
+        draws = self._draws_per_row(len(eligible))
+        sample = data.presort(self._count_threads())
+        rules = read_rules(
+            self,
+            sample,
+            random_thresholds=self._random_thresholds,
+            shuffle=True,
+            auto_leaf=AUTO_ROWS,
+            auto_significance=0.0,
+        )
+        return Bagging(sample, rules, seed, draws, eligible)
+
+    def _draws_per_row(self, n_rows: int) -> float | None:
+        oob_score = check_flag(self.oob_score, "oob_score")
+        if not check_flag(self.bootstrap, "bootstrap"):
+            if oob_score or self.max_samples is not None:
+                raise ValueError(
+                    f"{'oob_score' if oob_score else 'max_samples'} needs bootstrap=True."
+                )
+            return None
+        if self.max_samples is None:
+            return 1.0
+        if isinstance(self.max_samples, Integral):
+            return check_integer(self.max_samples, "max_samples", 1, MAX_ROWS) / n_rows
+        return check_real(self.max_samples, "max_samples", 0.0, MAX_ROWS / n_rows, "right")
+
+    def _earlier_state(self, data: Training, digest: int, n_trees: int) -> ForestState | None:
+        """Return the fit that a warm start adds trees to."""
+        if not check_flag(self.warm_start, "warm_start") or self._fitted is None:
+            return None
+        earlier = self._fitted.state
+        same = (
+            earlier.digest == digest
+            and self._fitted.schema == data.schema
+            and np.array_equal(earlier.forest.y, data.y)
+            and np.array_equal(earlier.forest.weights, data.weights)
+        )
+        if not same:
+            raise ValueError(
+                "warm_start needs the X, y and sample_weight of the first fit, because the leaves "
+                "and the calibration refer to those rows. Set warm_start=False to start anew."
+            )
+        if n_trees < earlier.forest.n_trees:
+            raise ValueError(
+                f"n_estimators={n_trees} is less than the {earlier.forest.n_trees} trees that "
+                "warm_start would keep."
+            )
+        return earlier
+
+    def _export_state(self, fitted: Fitted) -> dict[str, Any]:
+        state = fitted.state
+        numbers = {"level": state.level, "seed": state.seed, "digest": state.digest}
+        return {**state.forest.export(), **state.calibration.export(), **numbers}
+
+    def _restore_state(self, saved: dict[str, Any], schema: Schema, target: Target) -> Fitted:
+        state = ForestState(
+            Forest.restore(saved, schema, target),
+            Calibration.restore(saved, target.n_outputs),
+            restore_level(saved),
+            check_integer(saved["seed"], "seed"),
+            fetch(saved, "digest", int),
+        )
+        return Fitted(schema, target, state)
+
+
+class RandomForestRegressor(ForestRegressor):
+    """A quantile regression forest of exact trees.
+
+    A row's predicted distribution is the training targets, each weighted by its mean share of the
+    leaves that the row falls in (Meinshausen, 2006). `predict_interval` is calibrated out of bag.
+
+    Parameters
+    ----------
+    n_estimators : int, default=100
+        The number of trees.
+    criterion, quantile, max_depth, min_samples_split, min_weight_fraction_leaf, max_leaf_nodes, \
+min_impurity_decrease, ccp_alpha
+        As for `torchml.tree.DecisionTreeRegressor`.
+    min_samples_leaf : int, float or "auto", default="auto"
+        The fewest distinct drawn rows, or the least fraction of all rows, in a leaf. "auto" is 3.
+    max_features : int, float, "sqrt", "log2" or None, default=0.7
+        How many features are tried at each node.
+    bootstrap : bool, default=True
+        Whether each tree draws its rows with replacement, or takes them all.
+    max_samples : int or float, optional
+        The number of draws for each tree, or their ratio to the number of rows.
+    oob_score : bool, default=False
+        Whether to offer `oob_prediction_` and `oob_score_`.
+    warm_start : bool, default=False
+        Whether fitting the same data again keeps the trees there are, and adds more.
+    n_jobs : int, optional
+        Threads for fitting and predicting; all cores by default. Results do not depend on it.
+    random_state : int, RandomState or Generator, optional
+        Seeds every draw.
+    verbose : int, default=0
+        Whether to show a progress bar.
+
+    Attributes
+    ----------
+    feature_importances_ : ndarray of shape (columns,)
+        Each column's share of the loss that splits removed, averaged over trees.
+    oob_prediction_ : ndarray
+        `predict` for each training row from the trees that did not draw it; NaN if all did.
+    oob_score_ : float
+        `score` of those predictions.
+    """
+
+    _random_thresholds = False
+
+
+class ExtraTreesRegressor(ForestRegressor):
+    """A quantile forest whose trees try one random threshold for each feature.
+
+    It has the parameters, defaults and methods of `RandomForestRegressor`, and often does better
+    where the target is a smooth function of the features.
+    """
+
+    _random_thresholds = True

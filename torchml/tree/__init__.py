@@ -1,0 +1,5 @@
+"""Exact quantile trees."""
+
+from torchml.tree._regressor import DecisionTreeRegressor
+
+__all__ = ["DecisionTreeRegressor"]
