@@ -32,6 +32,4 @@ foreach name, flags : modules
   )
 endforeach
 
-install_subdir('torchml', install_dir: python.get_install_dir(), exclude_directories: [
-  '__pycache__', '_inputs/__pycache__', 'ensemble/__pycache__', 'linear_model/__pycache__', 'tree/__pycache__',
-])
+install_subdir('torchml', install_dir: python.get_install_dir())
