@@ -32,4 +32,7 @@ foreach name, flags : modules
   )
 endforeach
 
-install_subdir('torchml', install_dir: python.get_install_dir())
+# Meson excludes folders only by their exact paths.
+find_caches = 'import glob, sys; print(*glob.glob("**/__pycache__", root_dir=sys.argv[1], recursive=True))'
+caches = run_command(python, '-c', find_caches, meson.current_source_dir() / 'torchml', check: true).stdout().split()
+install_subdir('torchml', install_dir: python.get_install_dir(), exclude_directories: caches)
