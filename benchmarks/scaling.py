@@ -76,8 +76,8 @@ def seconds_to_stop(fit: Callable[[], object], delay: float) -> float | None:
     timer = threading.Timer(delay, os.kill, (os.getpid(), signal.SIGINT))
     # Counting from when the signal is due includes any wait for the GIL, as a user's would.
     due = perf_counter() + delay
-    timer.start()
     try:
+        timer.start()
         fit()
         timer.cancel()
         timer.join()
