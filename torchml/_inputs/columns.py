@@ -18,6 +18,7 @@ from torchml._inputs.cells import (
     to_label,
     to_number,
 )
+from torchml._inputs.lookalikes import refuse_lookalikes
 from torchml._inputs.tables import Cells, Contents
 from torchml._inputs.times import NotTimeError, Times
 
@@ -128,6 +129,7 @@ def describe(contents: Contents) -> Column:
                 return _describe_times(contents.times)
         except NotTimeError:
             pass
+        refuse_lookalikes(contents.values)
     categories = _sorted_labels(contents.values)
     return Column("category", categories) if categories else EMPTY
 

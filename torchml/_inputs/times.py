@@ -74,6 +74,14 @@ def times_from_cells(cells: list[Any]) -> Times:
     )
 
 
+def is_iso_time(text: str) -> bool:
+    """Whether text is a valid date or time of day in ISO 8601 form."""
+    try:
+        return bool(_read_text(text)[0])
+    except NotTimeError:
+        return False
+
+
 def _read_text(text: str) -> _Time:
     try:
         if match := _ISO_TIMESTAMP.fullmatch(text):
