@@ -1,0 +1,279 @@
+import copy
+import datetime as dt
+import math
+import pickle
+from fractions import Fraction
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+import torch
+from frames import LIBRARIES
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.estimator_checks import check_estimator
+
+import torchml as ml
+from torchml.conformal import ConformalRegressor
+from torchml.ensemble import RandomForestRegressor
+from torchml.linear_model import Ridge
+from torchml.tree import DecisionTreeRegressor
+
+INFINITE = (-math.inf, math.inf)
+MODELS = [
+    DecisionTreeRegressor(min_samples_leaf=1),
+    RandomForestRegressor(n_estimators=5, random_state=0),
+    Ridge(fit_intercept=True),
+]
+
+
+def flat(n):
+    return np.zeros((n, 1))
+
+
+def around_constant(values, constant=0, groups=None):
+    """A row's score is its distance from the constant."""
+    model = DecisionTreeRegressor().fit(flat(20), [constant] * 20)
+    return ConformalRegressor(model).calibrate(flat(len(values)), list(values), groups)
+
+
+def interval(model, *arguments, **options):
+    low, high = model.predict_interval(flat(1), *arguments, **options)
+    return low.item(), high.item()
+
+
+@pytest.fixture
+def data(rng):
+    X = rng.random((200, 3))
+    return X, X[:, 0] * (3 + rng.normal(size=200))
+
+
+@pytest.mark.parametrize(
+    ("values", "coverage", "margin"),
+    [
+        (range(1, 9), 0.9, math.inf),
+        (range(1, 9), 0.8, 8),
+        (range(1, 10), 0.9, 9),
+        (range(1, 100), 0.55, 55),
+        ([0] * 15 + [2, 2, 2, 6], 0.75, 0),
+        ([0] * 15 + [2, 2, 2, 6], 0.9, 2),
+        ([0] * 15 + [2, 2, 2, 6], 0.95, 6),
+        (range(1, 9), 1e-300, 1),
+        (range(1, 9), 1 - 1e-16, math.inf),
+    ],
+)
+def test_margin_is_the_ranked_score(values, coverage, margin):
+    assert interval(around_constant(values), coverage) == (-margin, margin)
+
+
+@given(st.integers(1, 999), st.integers(1, 300))
+def test_rank_matches_exact_arithmetic_on_every_side(thousandths, n):
+    rank = math.ceil(Fraction(thousandths, 1000) * (n + 1))
+    model, coverage = around_constant(range(1, n + 1)), thousandths / 1000
+    high, low = (rank, n + 1 - rank) if rank <= n else (math.inf, -math.inf)
+    assert interval(model, coverage) == (-high, high)
+    assert interval(model, coverage, "upper") == (-math.inf, high)
+    assert interval(model, coverage, "lower") == (low, math.inf)
+
+
+@given(
+    st.floats(-1e300, 1e300), st.floats(-1e300, 1e300), st.sampled_from(["both", "upper", "lower"])
+)
+def test_rounding_never_loses_a_tied_target(constant, target, side):
+    low, high = interval(around_constant([target] * 19, constant), 0.9, side)
+    assert low <= target <= high
+
+
+def test_ridge_keeps_tied_targets_in_any_batch(rng):
+    rows = rng.normal(size=(30, 40))
+    ridge = Ridge(fit_intercept=True).fit(rows, rng.normal(size=30))
+    for row in rows[:, None]:
+        model = ConformalRegressor(ridge).calibrate(row.repeat(19, 0), [7.1] * 19)
+        assert model.predict_interval(row)[1] >= 7.1
+        assert model.predict_interval(torch.tensor(row))[1] >= 7.1
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_scores_are_distances_outside_the_models_quantiles(model, data):
+    X, y = data
+    y = np.column_stack([y, 10 * y**2])
+    fitted = clone(model).fit(X[:101], y[:101])
+    conformal = ConformalRegressor(fitted).calibrate(X[101:], y[101:])
+    low, high = np.moveaxis(fitted.predict(X[101:], [0.025, 0.975]), -1, 0)
+    margin = np.sort(np.maximum(low - y[101:], y[101:] - high), axis=0)[94]
+    found = conformal.predict_interval(X[101:], 0.95)
+    np.testing.assert_allclose(found, (low - margin, high + margin), atol=1e-6)
+    np.testing.assert_array_equal(conformal.predict(X), fitted.predict(X))
+    assert conformal.score(X, y) == fitted.score(X, y)
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_coverage_by_simulation_between_the_grids_levels(model, rng):
+    covered = {
+        (coverage, side): [] for coverage in (0.63, 0.87) for side in ("both", "upper", "lower")
+    }
+    for seed in range(150):
+        X = rng.random((260, 2))
+        y = X[:, 0] * rng.exponential(size=260)
+        fitted = ConformalRegressor(model, calibration_size=19, random_state=seed).fit(
+            X[:60], y[:60]
+        )
+        for key, shares in covered.items():
+            shares.append(ml.metrics.coverage(y[60:], *fitted.predict_interval(X[60:], *key)))
+    for (coverage, _), shares in covered.items():
+        assert np.mean(shares) == pytest.approx(math.ceil(coverage * 20) / 20, abs=0.03)
+
+
+def test_an_interval_is_never_reversed():
+    X = np.repeat([[0.0], [1.0]], 50, axis=0)
+    tree = DecisionTreeRegressor().fit(X, [*np.linspace(-9, 9, 50), *[50] * 50])
+    model = ConformalRegressor(tree).calibrate(flat(30), np.zeros(30))
+    assert np.ravel(model.predict_interval([[1.0]])).tolist() == [50, 50]
+
+
+def test_small_and_unseen_groups_are_infinite_and_no_groups_means_all_rows():
+    model = around_constant([*range(1, 10), 50, 60], groups=["a"] * 9 + ["b"] * 2)
+    assert [interval(model, groups=[g]) for g in "abc"] == [(-9, 9), INFINITE, INFINITE]
+    assert interval(model) == (-60, 60)
+    with pytest.raises(ValueError, match="groups were not given"):
+        interval(around_constant(range(9)), groups=["a"])
+
+
+@pytest.mark.parametrize(
+    ("seen", "asked"),
+    [
+        (pd.Categorical(["b", "a"]), pd.Categorical(["a", "b"], categories=["b", "a"])),
+        (torch.tensor([7, 3]), [3.0, 7.0]),
+        (np.array([7, 3]), pl.Series(["3", "7"])),
+        ([2**62, 2**62 + 1], list(torch.tensor([2**62 + 1, 2**62]))),
+        (["a", None], pd.array([pd.NA, "a"])),
+        (np.array([np.nan, 1]), pa.array([1, None])),
+        (["None", math.nan], [None, "None"]),
+        (np.array(["2024-01-01", "NaT"], "M8[ns]"), [pd.NaT, dt.date(2024, 1, 1)]),
+        (pd.to_timedelta(["1h", "2h"]), np.array([120, 60], "m8[m]")),
+        ([("a", 1), ("a", 2)], pd.DataFrame({"site": ["a", "a"], "line": [2.0, 1.0]})),
+        (pl.DataFrame({"site": ["a", "b"]}), np.array([["b"], ["a"]])),
+    ],
+)
+def test_groups_are_matched_by_value(seen, asked, tmp_path):
+    around_constant([1, 5], groups=seen).save(tmp_path / "model.pt")
+    _, high = ml.load(tmp_path / "model.pt").predict_interval(flat(2), 0.5, groups=asked)
+    assert high.tolist() == [5, 1]
+
+
+def test_fit_covers_each_group(rng):
+    groups = rng.choice(["calm", "wild"], 8000, p=[0.7, 0.3])
+    y = rng.normal(size=8000) * np.where(groups == "wild", 10, 1)
+    model = ConformalRegressor(MODELS[0], calibration_size=0.5, random_state=0)
+    model.fit(flat(4000), y[:4000], groups=groups[:4000])
+    low, high = model.predict_interval(flat(8000), 0.8, groups=groups)
+    for group in ("calm", "wild"):
+        new = (groups == group) & (np.arange(8000) >= 4000)
+        assert ml.metrics.coverage(y[new], low[new], high[new]) == pytest.approx(0.8, abs=0.05)
+
+
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize(
+    "convert",
+    [np.ndarray.tolist, sparse.coo_matrix, torch.tensor, lambda X: torch.tensor(X).to_sparse()],
+)
+def test_every_kind_of_matrix_is_split_alike(model, convert, data):
+    X, y = data
+    conformal = ConformalRegressor(model, random_state=0)
+    expected = clone(conformal).fit(X, y).predict_interval(X)
+    np.testing.assert_allclose(conformal.fit(convert(X), y).predict_interval(X), expected, 1e-6)
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_frames_are_split_by_position(library, data, rng):
+    X, y = data
+    frame = pd.DataFrame({"x": X[:, 0], "word": rng.choice(["a", "b"], 200)})
+    frame["kind"] = frame["word"].astype("category")
+    conformal = ConformalRegressor(MODELS[0], random_state=0)
+    expected = clone(conformal).fit(frame, y).predict_interval(frame)
+    conformal.fit(LIBRARIES[library](frame), pd.Series(y, index=rng.permutation(200)))
+    np.testing.assert_array_equal(
+        conformal.predict_interval(frame[["kind", "word", "x"]]), expected
+    )
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_tensors_give_tensors(model, data):
+    X, y = (torch.tensor(values, dtype=torch.float32) for values in data)
+    conformal = ConformalRegressor(model, random_state=0).fit(X, y)
+    (low, high), exact = conformal.predict_interval(X), conformal.predict_interval(X.numpy())
+    assert low.dtype == high.dtype == torch.float32
+    assert (low.numpy() <= exact[0]).all() and (exact[1] <= high.numpy()).all()
+
+
+def test_gradients_reach_X_through_ridge(data):
+    conformal = ConformalRegressor(Ridge(), random_state=0).fit(*data)
+    X = torch.ones(1, 3, dtype=torch.float64, requires_grad=True)
+    conformal.predict_interval(X)[1].sum().backward()
+    np.testing.assert_allclose(X.grad[0], conformal.model_.coef_)
+
+
+def test_rows_of_weight_zero_do_not_count(data):
+    X, y = data
+    weights = np.arange(200) % 3
+    conformal, kept = ConformalRegressor(MODELS[0], random_state=0), weights > 0
+    expected = clone(conformal).fit(X[kept], y[kept], weights[kept]).predict_interval(X)
+    conformal.fit(X, np.where(kept, y, 1e9), weights)
+    np.testing.assert_array_equal(conformal.predict_interval(X), expected)
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_it_keeps_its_own_copy_through_every_round_trip(model, data, tmp_path):
+    X, y = data
+    model, targets = clone(model).fit(X[:100], y[:100]), y[100:].copy()
+    conformal = ConformalRegressor(model).calibrate(X[100:], targets)
+    expected = copy.deepcopy(conformal).predict_interval(X)
+    model.fit(X, -y)
+    targets[:] = 0
+    conformal.save(tmp_path / "model.pt")
+    blank = clone(conformal)
+    blank.load_state_dict(conformal.state_dict())
+    for twin in (
+        conformal,
+        blank,
+        ml.load(tmp_path / "model.pt"),
+        pickle.loads(pickle.dumps(conformal)),
+    ):
+        np.testing.assert_array_equal(twin.predict_interval(X), expected)
+
+
+def test_bad_input_leaves_the_model_as_it_was(data):
+    X, y = data
+    model = ConformalRegressor(Ridge().fit(X, y)).calibrate(X, y)
+    expected = model.predict_interval(X)
+    for call, message in [
+        (lambda: model.fit(X, y, groups=[1, 2]), "groups has 2 labels"),
+        (lambda: model.fit(X, y, groups="a"), "groups must hold"),
+        (lambda: model.calibrate(X, y, [{}] * 200), "groups must hold"),
+        (lambda: model.calibrate(X[:0], y[:0]), "no rows"),
+        (lambda: model.calibrate(X, X), "3 outputs"),
+        (lambda: model.calibrate(torch.ones(2, 200, 3), y), "batch"),
+        (lambda: model.fit(torch.ones(2, 200, 3), y), "2 dimensions"),
+        (lambda: model.set_params(calibration_size=200).fit(X, y), "calibration_size"),
+        (lambda: model.set_params(calibration_size=1.0).fit(X, y), "calibration_size"),
+        (lambda: model.set_params(model="ridge").fit(X, y), "model must be"),
+    ]:
+        with pytest.raises((ValueError, TypeError), match=message):
+            call()
+    np.testing.assert_array_equal(model.predict_interval(X), expected)
+    with pytest.raises(NotFittedError, match="already fitted"):
+        ConformalRegressor(Ridge()).calibrate(X, y)
+
+
+@pytest.mark.parametrize("model", [DecisionTreeRegressor(), Ridge(fit_intercept=True)])
+def test_check_estimator(model):
+    held_out = {
+        f"check_sample_weight_equivalence_on_{kind}_data": "rows are held out, not weights"
+        for kind in ("dense", "sparse")
+    }
+    check_estimator(ConformalRegressor(model), expected_failed_checks=held_out, on_skip=None)
