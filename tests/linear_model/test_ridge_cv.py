@@ -65,6 +65,7 @@ def test_each_padded_task_chooses_its_own(rng, shape):
 @pytest.mark.parametrize("normalize", [False, True])
 def test_sparse_equals_dense(rng, shape, normalize):
     X, y = sparse.random_array(shape, density=0.05, rng=rng), rng.normal(size=shape[0])
+    X = sparse.hstack([X, 1e7 * rng.random((shape[0], 1))])
     ours, dense = (
         RidgeCV(alphas=ALPHAS, fit_intercept=True, normalize=normalize).fit(matrix, y)
         for matrix in (X, X.toarray())

@@ -1,5 +1,6 @@
 """The weight is right: exact arithmetic, scikit-learn, and data that breaks the usual formula."""
 
+import pickle
 from fractions import Fraction
 
 import numpy as np
@@ -12,6 +13,8 @@ from scipy import sparse
 from sklearn import linear_model as peer
 
 from torchml.linear_model import Ridge
+from torchml.linear_model._rows import Rows
+from torchml.linear_model._solve import Settings, digest_rows, solve_digest
 
 SOLVERS = ["auto", "cholesky", "qr", "svd", "cg"]
 seeds = st.integers(0, 2**32 - 1)
@@ -178,6 +181,25 @@ def test_chunks_of_ill_conditioned_data(rng):
     for part in np.array_split(np.arange(50, 200), 4):
         model.partial_fit(X[part], y[part])
     assert_allclose(model.weight, exact_weight(X, y), rtol=1e-7)
+
+
+def test_a_fit_is_not_continued_at_an_alpha_it_cannot_bear(rng):
+    X, y = polynomial(rng, 7, 1, np.linspace(0.5, 1, 100))
+    model = Ridge(fit_intercept=True).fit(X, y).set_params(alpha=0)
+    with pytest.raises(ValueError, match="too coarse"):
+        model.partial_fit(X, y)
+
+
+def test_digests_merge_in_any_order_after_pickling(rng):
+    X, y = polynomial(rng, 5, 1, np.linspace(3, 9, 9000))
+    parts = zip(np.split(X, 3), np.split(y[:, None], 3), strict=True)
+    digests = [digest_rows(Rows(*part), True, seed) for seed, part in enumerate(parts)]
+    a, b, c = pickle.loads(pickle.dumps(digests))
+    for merged in (a.merge(b).merge(c), c.merge(a.merge(b))):
+        solution, _ = solve_digest(merged, np.zeros((1, 1)), Settings(True, False, "auto"))
+        whole = Ridge(alpha=0, fit_intercept=True).fit(X, y)
+        assert_allclose(solution.coef[:, 0], whole.coef_, rtol=1e-7)
+        assert merged.sample.rows.X.shape == (2000, 5)
 
 
 @pytest.mark.parametrize("shape", [(20_000, 30), (100, 5000)])

@@ -33,6 +33,8 @@ def to_numpy(array: Array) -> np.ndarray:
 def beside(other: Array, array: Array) -> Array:
     """Return `array` in the library and on the device of `other`."""
     if isinstance(other, torch.Tensor):
+        if isinstance(array, np.ndarray):
+            array = np.require(array, requirements="W")  # torch cannot view read-only arrays.
         return torch.as_tensor(array, device=other.device)
     return to_numpy(array)
 

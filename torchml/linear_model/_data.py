@@ -24,6 +24,7 @@ class Data(NamedTuple):
 def read_training(X: Any, y: Any, sample_weight: Any, schema: Schema | None = None) -> Data:
     """Check training data; X's values are checked as they are summed. Nothing has gradients."""
     check_devices(X, y=y, sample_weight=sample_weight)
+    matrix: Array
     if stays_in_torch(X):
         schema = schema or Schema(X.shape[-1])
         matrix = read_tensor(X, schema).detach()
@@ -127,7 +128,10 @@ def differentiable_rows(rows: Rows, X: Any, y: Any, sample_weight: Any) -> Rows:
     elif rows.is_sparse:
         entries = rows.X.tocoo()
         matrix = torch.sparse_coo_tensor(
-            np.array(entries.coords), entries.data, entries.shape, check_invariants=True
+            torch.tensor(np.array(entries.coords)),
+            entries.data,
+            entries.shape,
+            check_invariants=True,
         )
     else:
         matrix = torch.tensor(np.ascontiguousarray(rows.X), dtype=torch.float64)

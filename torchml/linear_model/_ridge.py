@@ -7,7 +7,7 @@ from torchml.linear_model._algebra import beside
 from torchml.linear_model._base import LinearModel, naming_columns
 from torchml.linear_model._data import Data, read_alpha, read_training
 from torchml.linear_model._fitting import needs_gradients, solve_rows, tie_to_inputs
-from torchml.linear_model._solve import Digest, digest_rows, solve_digest
+from torchml.linear_model._solve import Digest, can_bear, digest_rows, solve_digest
 from torchml.linear_model._state import moved_beside
 
 
@@ -100,11 +100,16 @@ class Ridge(LinearModel):
         settings, fitted = self._settings(), self._fitted
         if settings.solver == "cg":
             raise ValueError("solver='cg' needs all rows at once. Use fit, or another solver.")
-        data = read_training(X, y, sample_weight, fitted and fitted.schema)
+        data = read_training(X, y, sample_weight, None if fitted is None else fitted.schema)
         alpha = beside(data.rows.y, read_alpha(self.alpha, data))
         earlier = None if fitted is None else _earlier_rows(fitted, data, settings.fit_intercept)
+        if earlier is not None and not can_bear(earlier.summary, alpha, settings):
+            raise ValueError(
+                "The summary that fit kept is too coarse for so small an alpha. "
+                "Use partial_fit from the start."
+            )
         with naming_columns(data.schema):
-            seed = 0 if earlier is None else earlier.sample.count
+            seed = 0 if earlier is None else earlier.sample.n_rows
             digest = digest_rows(data.rows, settings.fit_intercept, seed)
         if earlier is not None:
             digest = earlier.merge(digest)

@@ -36,12 +36,12 @@ class Tally(NamedTuple):
 
 
 class Sample(NamedTuple):
-    """The rows of lowest random priority among `count`, and their `positions` (..., m, 1)."""
+    """The rows of lowest random priority among `n_rows`, and their `positions` (..., m, 1)."""
 
     rows: Rows
     positions: Array
     priorities: np.ndarray
-    count: int
+    n_rows: int
     tally: Tally | None
 
     def copies(self) -> Array:
@@ -53,13 +53,13 @@ class Sample(NamedTuple):
 
     def merge(self, other: "Sample") -> "Sample":
         xp, width = namespace(self.rows.y), self.rows.X.shape[-1]
-        count, tally = self.count + other.count, None
+        count, tally = self.n_rows + other.n_rows, None
         if self.tally and other.tally and count <= _tally_limit(width):
             pairs = zip(self.tally, other.tally, strict=True)
             tally = Tally(*(np.concatenate(pair, axis=-1) for pair in pairs))
         columns = [
             (*sample.rows[:2], sample.rows.all_weights(), sample.positions + start)
-            for sample, start in ((self, 0), (other, self.count))
+            for sample, start in ((self, 0), (other, self.n_rows))
         ]
         X, y, weights, positions = (xp.concatenate(p, axis=-2) for p in zip(*columns, strict=True))
         priorities = np.concatenate([self.priorities, other.priorities], axis=-1)

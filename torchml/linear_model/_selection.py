@@ -9,6 +9,8 @@ from torchml.linear_model._rows import Rows, require_finite
 from torchml.linear_model._solve import Factorised, Settings, factorise
 from torchml.linear_model._summary import Summary
 
+_LARGE_COLUMN = 1e4
+
 
 @np.errstate(all="ignore")
 def leave_one_out_errors(
@@ -65,12 +67,18 @@ def _squared_errors(
 
 
 def dense_equivalent(rows: Rows, settings: Settings) -> Rows:
-    """Replace wide sparse X by n dense columns with the same inner products between rows."""
+    """Replace wide sparse X by at most 2n + 1 dense columns with the same inner products between rows."""
     require_finite(rows.X)
     X = rows.X
     if settings.normalize:
         squares = Design(X, rows.all_weights(), settings.fit_intercept).squares
         X = X.multiply(nonzero(squares).T ** -0.5).tocsr()
-    values, vectors = np.linalg.eigh((X @ X.T).toarray())
+    # Squaring would let a few large columns, such as times, drown the rest: those stay as they are.
+    squares = X.power(2).sum(axis=0)
+    typical = np.median(squares[squares > 0]) if squares.any() else 0.0
+    large = squares > max(_LARGE_COLUMN * typical, np.sort(squares)[-X.shape[0] - 1])
+    rest = X[:, ~large]
+    values, vectors = np.linalg.eigh((rest @ rest.T).toarray())
     # One empty column keeps the problem wide, where leverages near 1 lose no digits.
-    return rows._replace(X=np.pad(vectors * values.clip(0) ** 0.5, ((0, 0), (0, 1))))
+    columns = [X[:, large].toarray(), vectors * values.clip(0) ** 0.5, np.zeros((X.shape[0], 1))]
+    return rows._replace(X=np.hstack(columns))

@@ -40,7 +40,7 @@ class Inverse(NamedTuple):
 
 
 class Solution(NamedTuple):
-    """coef (..., d, outputs), intercept (..., 1, outputs), and what intervals and gradients need."""
+    """coef (..., d, outputs), intercept (..., 1, outputs), and what ranges and gradients need."""
 
     coef: Array
     intercept: Array
@@ -75,6 +75,16 @@ def digest_rows(rows: Rows, fit_intercept: bool, seed: int) -> Digest:
         if by_cholesky(squares, Penalty.of(squares, 0 * squares.total, False), _EXACT):
             summary = squares
     return Digest(summary or summarise_roots(rows, fit_intercept), draw_sample(rows, seed))
+
+
+@np.errstate(all="ignore")
+def can_bear(summary: Summary, alpha: Array, settings: Settings) -> bool:
+    """Whether a summary has the digits for alpha: squares may have been judged at a larger one."""
+    if not summary.squared:
+        return True
+    least = namespace(alpha).amin(alpha, axis=-1, keepdims=True)
+    penalty = Penalty.of(summary, least, settings.normalize)
+    return by_cholesky(summary, penalty, _REFINABLE["auto"]) is not None
 
 
 @np.errstate(all="ignore")
@@ -113,12 +123,17 @@ def factorise(summary: Summary, alpha: Array, settings: Settings, rows: Rows | N
     """Take the quickest factorisation that the solver allows and the data can bear."""
     solver, penalty = settings.solver, Penalty.of(summary, alpha, settings.normalize)
     wide = summary.left.shape[-2] < summary.left.shape[-1]
-    if rows is not None and wide:
-        if solver != "svd" and (factor := factor_dual(rows, summary, penalty, solver)):
-            return Factorised(summary, penalty, factor, dual=True)
-    elif solver == "cholesky" or (solver == "auto" and not wide):
-        if factor := by_cholesky(summary, penalty, _REFINABLE[solver] if rows else _TRUSTED):
+    if solver in _REFINABLE and (not wide or (rows is None and solver == "cholesky")):
+        limit = _TRUSTED if rows is None else _REFINABLE[solver]
+        if factor := by_cholesky(summary, penalty, limit):
             return Factorised(summary, penalty, factor)
+    elif (
+        wide
+        and rows
+        and solver != "svd"
+        and (factor := factor_dual(rows, summary, penalty, solver))
+    ):
+        return Factorised(summary, penalty, factor, dual=True)
     if rows is not None and (summary.squared or summary.borrowed):
         summary = summarise_roots(rows, summary.centred)
         penalty = Penalty.of(summary, alpha, settings.normalize)

@@ -90,7 +90,7 @@ def _export_digest(digest: Digest) -> dict[str, Any]:
     return {
         **{name: to_numpy(array) for name, array in arrays.items()},
         "squared": summary.squared,
-        "count": sample.count,
+        "count": sample.n_rows,
         "tally": sample.tally and sample.tally._asdict(),
     }
 
@@ -116,10 +116,9 @@ def _restore_digest(
     if tally is not None:
         tally = Tally(*(_floats(tally, name, *tasks, count) for name in Tally._fields))
     rows = Rows(X, floats("y", size, outputs), floats("weights", size, 1))
-    positions = fetch_array(saved, "positions", np.int64, (*tasks, size, 1)).copy()
+    positions = fetch_array(saved, "positions", np.int64, (*tasks, size, 1))
     return Digest(summary, Sample(rows, positions, floats("priorities", size), count, tally))
 
 
 def _floats(saved: dict[str, Any], name: str, *shape: int | None) -> np.ndarray:
-    # A copy, since torch cannot view the read-only array.
-    return fetch_array(saved, name, np.float64, shape).copy()
+    return fetch_array(saved, name, np.float64, shape)
