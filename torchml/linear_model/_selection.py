@@ -67,7 +67,7 @@ def _squared_errors(
 
 
 def dense_equivalent(rows: Rows, settings: Settings) -> Rows:
-    """Replace wide sparse X by at most 2n + 1 dense columns with the same inner products between rows."""
+    """Replace wide sparse X by at most 2n + 1 dense columns with the same kernel."""
     require_finite(rows.X)
     X = rows.X
     if settings.normalize:
