@@ -25,7 +25,7 @@ def demonstrate(X: Any, y: np.ndarray, names: list[str], plot: Path | None) -> N
     X_train, X_test, y_train, y_test = train_test_split(X, y, random_state=0)
     print(f"Fitting on {len(y_train):,} rows of {len(names)} columns; {len(y_test):,} held out.")
 
-    model = ml.ensemble.RandomForestRegressor(random_state=0).fit(X_train, y_train)
+    model = ml.ensemble.AutoQuantileForest(random_state=0).fit(X_train, y_train)
     median = model.predict(X_test)
     low, high = model.predict_interval(X_test, coverage=COVERAGE)
 

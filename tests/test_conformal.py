@@ -20,8 +20,8 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import torchml as ml
 from torchml.conformal import ConformalRegressor
-from torchml.ensemble import RandomForestRegressor
-from torchml.linear_model import Ridge
+from torchml.ensemble import AutoQuantileForest, RandomForestRegressor
+from torchml.linear_model import Ridge, RidgeCV
 from torchml.tree import DecisionTreeRegressor
 
 INFINITE = (-math.inf, math.inf)
@@ -277,3 +277,15 @@ def test_check_estimator(model):
         for kind in ("dense", "sparse")
     }
     check_estimator(ConformalRegressor(model), expected_failed_checks=held_out, on_skip=None)
+
+
+@pytest.mark.parametrize("model", [AutoQuantileForest(random_state=0), RidgeCV(fit_intercept=True)])
+def test_self_tuning_models_on_a_frame_with_ids(model, data, tmp_path):
+    X, y = data
+    frame = pd.DataFrame({"x": X[:, 0], "id": [f"order {i}" for i in range(200)]})
+    conformal = ConformalRegressor(model, random_state=0).fit(frame[:140], y[:140])
+    ends = conformal.predict_interval(frame[140:], 0.8)
+    assert 0.6 < ml.metrics.coverage(y[140:], *ends) < 0.97
+    conformal.save(tmp_path / "model.pt")
+    loaded = ml.load(tmp_path / "model.pt")
+    np.testing.assert_array_equal(loaded.predict_interval(frame[140:], 0.8), ends)
