@@ -15,11 +15,9 @@ Result = TypeVar("Result")
 _count_cores = cache(joblib.cpu_count)
 
 
-def count_threads(n_jobs: Any) -> int:
-    """Read `n_jobs` as scikit-learn does: None is 1, -1 is all cores, -2 all but one."""
-    if n_jobs is None:
-        return 1
-    count = check_integer(n_jobs, "n_jobs", -(2**15), 2**15)
+def count_threads(n_jobs: Any, default: int = 1) -> int:
+    """Read `n_jobs` as scikit-learn does: -1 is all cores, -2 all but one."""
+    count = default if n_jobs is None else check_integer(n_jobs, "n_jobs", -(2**15), 2**15)
     if count == 0:
         raise ValueError("n_jobs must not be 0.")
     return count if count > 0 else max(_count_cores() + 1 + count, 1)

@@ -1,5 +1,6 @@
 """Quantile forests."""
 
+from torchml.ensemble._auto import AutoQuantileForest
 from torchml.ensemble._forest import ExtraTreesRegressor, RandomForestRegressor
 
-__all__ = ["ExtraTreesRegressor", "RandomForestRegressor"]
+__all__ = ["AutoQuantileForest", "ExtraTreesRegressor", "RandomForestRegressor"]

@@ -1,12 +1,11 @@
 """Grow many trees from one presort, each on its own draw of the rows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 from joblib import Parallel, delayed
-from tqdm.auto import tqdm
 
 from torchml._threads import Lease
 from torchml.tree._grow import grow
@@ -71,15 +70,20 @@ class Bagging:
         )
 
 
-def grow_forest(bagging: Bagging, indices: range, n_threads: int, verbose: bool) -> list[Bagged]:
-    """Grow these trees on threads, or on whatever joblib backend is configured."""
+def grow_forest(
+    bagging: Bagging, indices: range, n_threads: int, report: Callable[[int], object]
+) -> list[Bagged]:
+    """Grow these trees on threads, or on whatever joblib backend is configured.
+
+    `report` is told how many more are done.
+    """
     cells = len(bagging.eligible) * len(bagging.sample.features)
     per_job = max(min(CELLS_PER_JOB // cells, len(indices) // (2 * n_threads)), 1)
     jobs = [indices[start : start + per_job] for start in range(0, len(indices), per_job)]
     parallel = Parallel(n_threads, prefer="threads", return_as="generator", batch_size=1)
     trees: list[Bagged] = []
-    with Lease() as lease, tqdm(total=len(indices), unit="tree", disable=not verbose) as progress:
+    with Lease() as lease:
         for grown in parallel(delayed(bagging.grow_trees)(job, lease) for job in jobs):
             trees += grown
-            progress.update(len(grown))
+            report(len(grown))
     return trees

@@ -5,6 +5,7 @@ or, past all the predicted values, its distance from the last. An interval's end
 score is exceeded by just the share of rows asked for.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -22,6 +23,7 @@ FOLDS = 4
 HARMLESS_COPIES = 0.02
 # A row with more copies than this share of the table is common: new rows will repeat it too.
 COMMON_SHARE = 0.01
+GRID = np.sin(np.linspace(0, np.pi / 2, 257)) ** 2  # of levels, closest in the tails
 OUTWARD = np.array([-1, 1], np.int8)
 
 
@@ -48,16 +50,19 @@ class Calibration:
             return np.inf
         return self.scores[side, output, min(ranks.searchsorted(allowed, "right"), len(ranks) - 1)]
 
+    def ends(self, output: int, below: float, above: float) -> tuple[np.ndarray, np.ndarray]:
+        """Return the levels of the two ends that leave out these shares, and what to add to each."""
+        low, high = self.score_at(0, output, below), self.score_at(1, output, above)
+        return np.clip([-low, 1 + high], 0, 1), np.array([-max(low, 0), max(high, 0)])
+
     def bounds(self, forest: Forest, leaves: np.ndarray, below: float, above: float) -> np.ndarray:
-        """Return the ends (rows, outputs, 2) that leave out these shares of new rows."""
-        ends = np.empty((len(leaves), len(forest.mixtures), 2))
+        """Return a forest's intervals (rows, outputs, 2)."""
+        found = np.empty((len(leaves), len(forest.mixtures), 2))
         for output, mixture in enumerate(forest.mixtures):
-            low, high = self.score_at(0, output, below), self.score_at(1, output, above)
-            levels = np.array([[max(-low, 0.0), min(1 + high, 1.0)]])
+            levels, beyond = self.ends(output, below, above)
             with np.errstate(over="ignore"):
-                beyond = [-max(low, 0.0), max(high, 0.0)]
-                ends[:, output] = mixture.quantiles(leaves, levels, OUTWARD) + beyond
-        return np.sort(ends)
+                found[:, output] = mixture.quantiles(leaves, levels[None], OUTWARD) + beyond
+        return np.sort(found)
 
     def export(self) -> dict[str, Any]:
         return {"scores": self.scores, "ranks": self.ranks}
@@ -71,13 +76,30 @@ class Calibration:
         return cls(scores, ranks)
 
 
+def first_copies(digests: np.ndarray) -> np.ndarray:
+    """Return for each row the first that it is a copy of, taking common rows as no copies."""
+    twins = _predictor.first_twins(digests)
+    is_common = np.bincount(twins)[twins] > max(COMMON_SHARE * len(twins), 5)
+    twins[is_common] = np.flatnonzero(is_common)
+    return twins
+
+
+def grid_scores(
+    quantiles: Callable[[np.ndarray], np.ndarray], y: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Score rows (2, rows) by their quantiles on a grid. Say too which rows have any."""
+    found = quantiles(GRID)
+    n_under, n_over = (found <= y[:, None]).sum(axis=1), (found >= y[:, None]).sum(axis=1)
+    low = np.where(n_under > 0, -GRID[n_under - 1], found[:, 0] - y)
+    high = np.where(n_over > 0, GRID[-n_over] - 1, y - found[:, -1])
+    return np.stack([low, high]), ~np.isnan(found[:, 0])
+
+
 def calibrate(forest: Forest, bagging: Bagging, digests: np.ndarray, n_threads: int) -> Calibration:
-    """Score rows out of bag or, where that cannot be trusted, on small forests grown without them."""
+    """Score rows out of bag or, where that would leak, on small forests grown without them."""
     random = np.random.default_rng(bagging.seed)
     rows = bagging.eligible
-    twins = _predictor.first_twins(digests.take(rows))
-    is_common = np.bincount(twins)[twins] > max(COMMON_SHARE * len(rows), 5)
-    twins[is_common] = np.flatnonzero(is_common)
+    twins = first_copies(digests.take(rows))
     n_copies = np.count_nonzero(twins != np.arange(len(rows)))
     if bagging.draws is not None and bagging.draws < 2 and n_copies <= HARMLESS_COPIES * len(rows):
         trials = [(forest, rows)]
@@ -107,7 +129,7 @@ def _grow_without(
     # About as many trees as a row is out of bag for.
     count = -(-forest.n_trees // 3)
     smaller = replace(bagging, eligible=bagging.eligible[~is_held_out])
-    trees = grow_forest(smaller, range(fold * count, (fold + 1) * count), n_threads, False)
+    trees = grow_forest(smaller, range(fold * count, (fold + 1) * count), n_threads, lambda _: None)
     return replace(forest, trees=Bagged.join(trees))
 
 
@@ -118,5 +140,5 @@ def _scores(forest: Forest, leaves: np.ndarray, rows: np.ndarray, n_threads: int
     )
     at_most, at_least, least, most = found.T
     with np.errstate(over="ignore"):
-        low = np.where(y.T < least, least - y.T, -at_most)
-        return np.stack([low, np.where(y.T > most, y.T - most, -at_least)])
+        low = np.where(least > y.T, least - y.T, -at_most)
+        return np.stack([low, np.where(most < y.T, y.T - most, -at_least)])

@@ -1,14 +1,14 @@
 """The distribution that a forest predicts: its training targets, weighted by shared leaves."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from torchml import _predictor
-from torchml._inputs import Features, Schema, Target
+from torchml._inputs import Features, Target
 from torchml._state import fetch_array
 from torchml._threads import thread_map
 from torchml.ensemble._bagging import Bagged
@@ -46,6 +46,10 @@ class Forest:
             trees.outside, trees.members, trees.nodes.offsets, trees.nodes.roots, n_rows, rows
         )
 
+    def without_outside(self) -> "Forest":
+        """Return the same forest, without the out-of-bag leaves that only training rows need."""
+        return replace(self, trees=self.trees._replace(outside=np.empty(0, np.int32)))
+
     def map_blocks(
         self, n_rows: int, function: Callable[[slice], np.ndarray], n_threads: int
     ) -> np.ndarray:
@@ -62,17 +66,15 @@ class Forest:
         leaf_size = len(self.trees.members) / len(self.trees.nodes)
         return int(LEAVES_PER_BLOCK / self.n_trees / max(leaf_size / 100, 1)) + 1
 
-    def quantiles(
-        self, leaves: np.ndarray, levels: np.ndarray, leans: np.ndarray | None = None
-    ) -> np.ndarray:
-        """Return (rows, outputs, levels). `levels` has one row for all rows, or one for each."""
-        return np.stack([output.quantiles(leaves, levels, leans) for output in self.mixtures], 1)
+    def quantiles(self, leaves: np.ndarray, levels: np.ndarray) -> np.ndarray:
+        """Return (rows, outputs, levels)."""
+        return np.stack([output.quantiles(leaves, levels[None]) for output in self.mixtures], 1)
 
     def means(self, leaves: np.ndarray) -> np.ndarray:
         return _predictor.average_leaves(leaves, self._leaf_means)
 
     def locate(self, leaves: np.ndarray, y: np.ndarray) -> np.ndarray:
-        """Return (rows, outputs, 4): the shares at most and at least y, the least and most value."""
+        """Return (rows, outputs, 4): the shares up to y and from y, the least and most value."""
         return np.stack(
             [output.locate(leaves, y[:, i]).T for i, output in enumerate(self.mixtures)], axis=1
         )
@@ -104,9 +106,11 @@ class Forest:
         return {**arrays.pop("nodes").export(), **arrays, "y": self.y, "weights": self.weights}
 
     @classmethod
-    def restore(cls, saved: dict[str, Any], schema: Schema, target: Target) -> "Forest":
-        nodes = Nodes.restore(saved, schema.category_counts)
-        y, weights = restore_targets(saved, None, target)
+    def restore(
+        cls, saved: dict[str, Any], category_counts: np.ndarray, n_outputs: int
+    ) -> "Forest":
+        nodes = Nodes.restore(saved, category_counts)
+        y, weights = restore_targets(saved, None, Target(n_outputs, False, True))
         n_members = int(nodes.offsets[-1])
         members = fetch_array(saved, "members", np.int32, (n_members,))
         counts = fetch_array(saved, "counts", np.int32, (n_members,))
@@ -114,6 +118,6 @@ class Forest:
             raise ValueError("a leaf holds a row that is not there")
         if weights is not None and not weights.take(members).all():
             raise ValueError("a leaf holds a row without weight")
-        outside = fetch_array(saved, "outside", np.int32, (len(nodes.roots) * len(y) - n_members,))
-        gains = fetch_array(saved, "gains", np.float64, (schema.n_features,))
+        outside = fetch_array(saved, "outside", np.int32, (None,))  # checked where it is used
+        gains = fetch_array(saved, "gains", np.float64, category_counts.shape)
         return cls(Bagged(nodes, members, counts, outside, gains), y, weights)

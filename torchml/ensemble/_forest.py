@@ -5,6 +5,7 @@ from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from tqdm.auto import tqdm
 
 from torchml._inputs import MAX_ROWS, Schema, Target, check_flag, check_integer, check_real
 from torchml._state import Fitted, fetch
@@ -14,6 +15,7 @@ from torchml.ensemble._distribution import Forest
 from torchml.ensemble._queries import ForestQueries, ForestState
 from torchml.tree._fitted import plain_level, restore_level
 from torchml.tree._rules import draw_seed, read_rules, trained_levels
+from torchml.tree._sample import Sample
 from torchml.tree._training import Training
 
 AUTO_ROWS = 3
@@ -73,10 +75,12 @@ class ForestRegressor(ForestQueries):
         digests = data.digests()
         digest = int(digests @ np.arange(1, 2 * len(digests), 2, dtype=np.uint64))
         earlier = self._earlier_state(data, digest, n_trees)
-        bagging = self._plan(data, earlier.seed if earlier else draw_seed(self.random_state))
+        seed = earlier.seed if earlier else draw_seed(self.random_state)
+        bagging = self._plan(data.presort(n_threads), seed)
         trees = [earlier.forest.trees] if earlier else []
         indices = range(earlier.forest.n_trees if earlier else 0, n_trees)
-        trees += grow_forest(bagging, indices, n_threads, bool(self.verbose))
+        with tqdm(total=len(indices), unit="tree", disable=not self.verbose) as progress:
+            trees += grow_forest(bagging, indices, n_threads, progress.update)
         forest = Forest(Bagged.join(trees), data.y.copy(), data.weights)
         del trees
         calibration = calibrate(forest, bagging, digests, n_threads)
@@ -84,12 +88,8 @@ class ForestRegressor(ForestQueries):
         _ = forest.mixtures, forest.trees.nodes.router  # so the first prediction is quick too
         return self._commit(Fitted(data.schema, data.target, state, levels))
 
-    def _plan(self, data: Training, seed: int) -> Bagging:
-        """Check the parameters, sort the data, and settle how each tree is drawn and grown."""
-        present = np.arange(len(data.y), dtype=np.int32)
-        eligible = present if data.weights is None else present[data.weights > 0]
-        draws = self._draws_per_row(len(eligible))
-        sample = data.presort(self._count_threads())
+    def _plan(self, sample: Sample, seed: int) -> Bagging:
+        """Check the parameters, and settle how each tree is drawn and grown."""
         rules = read_rules(
             self,
             sample,
@@ -98,7 +98,9 @@ class ForestRegressor(ForestQueries):
             auto_leaf=AUTO_ROWS,
             auto_significance=0.0,
         )
-        return Bagging(sample, rules, seed, draws, eligible)
+        return Bagging(
+            sample, rules, seed, self._draws_per_row(len(sample.rows)), np.sort(sample.rows)
+        )
 
     def _draws_per_row(self, n_rows: int) -> float | None:
         oob_score = check_flag(self.oob_score, "oob_score")
@@ -144,7 +146,7 @@ class ForestRegressor(ForestQueries):
 
     def _restore_state(self, saved: dict[str, Any], schema: Schema, target: Target) -> Fitted:
         state = ForestState(
-            Forest.restore(saved, schema, target),
+            Forest.restore(saved, schema.category_counts, target.n_outputs),
             Calibration.restore(saved, target.n_outputs),
             restore_level(saved),
             check_integer(saved["seed"], "seed"),

@@ -139,7 +139,7 @@ class ForestQueries(Model):
         return fitted
 
     def _count_threads(self) -> int:
-        return count_threads(-1 if self.n_jobs is None else self.n_jobs)
+        return count_threads(self.n_jobs, default=-1)
 
     def _map(
         self, fitted: Fitted, features: Any, read: Callable[[np.ndarray, slice], np.ndarray]
@@ -173,9 +173,7 @@ class ForestQueries(Model):
         return self._predict_quantiles(fitted, X, np.array([fitted.state.level]))[..., 0]
 
     def _predict_quantiles(self, fitted: Fitted, X: Any, levels: np.ndarray) -> np.ndarray:
-        return self._query(
-            fitted, X, lambda leaves: fitted.state.forest.quantiles(leaves, levels[None])
-        )
+        return self._query(fitted, X, lambda leaves: fitted.state.forest.quantiles(leaves, levels))
 
     def _predict_bounds(
         self, fitted: Fitted, X: Any, below: float, above: float

@@ -1,0 +1,106 @@
+"""A linear trend for any table, which gives trees a direction that no single column has."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import numpy as np
+
+from torchml._inputs import Features
+from torchml._state import fetch_array
+from torchml.linear_model import Ridge, RidgeCV
+
+MOST_SPARSE_COLUMNS = 256
+MOST_CATEGORIES = 32  # of a column; the rarer ones share the intercept
+FOLDS = 5
+ALPHAS = np.logspace(-6, 4, 21)
+
+
+@dataclass(frozen=True, eq=False)
+class Trend:
+    """Each term reads one feature, as a number or as the indicator of one category."""
+
+    feature: np.ndarray
+    code: np.ndarray  # NaN for a number
+    # Numbers are clipped to the range seen in training, then standardised. Gaps become 0.
+    limits: np.ndarray  # (2, terms)
+    centre: np.ndarray
+    spread: np.ndarray
+    weight: np.ndarray  # the intercept, then one for each term
+
+    @classmethod
+    def fit(
+        cls, X: Features, is_category: np.ndarray, y: np.ndarray, weights: np.ndarray | None
+    ) -> tuple["Trend", np.ndarray]:
+        """Return the trend, and its value at each row when fitted without that row's fold."""
+        feature, code = _choose_terms(X, is_category)
+        values = _columns(X, feature)
+        known = np.isfinite(values)
+        low = np.min(values, 0, where=known, initial=np.finfo(float).max)
+        high = np.max(values, 0, where=known, initial=-np.finfo(float).max)
+        low, high = np.where(known.any(0), [low, high], 0.0)
+        largest = np.maximum(np.maximum(-low, high), np.finfo(float).tiny)
+        scaled = np.ma.masked_invalid(values / largest)
+        centre, spread = (part.filled(0) * largest for part in (scaled.mean(0), scaled.std(0)))
+        spread[(low == high) | (spread == 0)] = np.inf
+        trend = cls(feature, code, np.array([low, high]), centre, spread, np.empty(0))
+        terms = trend._terms(X)
+        weights = np.ones(len(y)) if weights is None else weights / weights.mean()
+        ridge = RidgeCV(alphas=ALPHAS, fit_intercept=True).fit(terms, y, weights)
+        unseen, folds = ridge.predict(terms), np.arange(len(y)) % FOLDS
+        for fold in range(FOLDS if len(y) >= FOLDS else 0):
+            others = Ridge(alpha=ridge.alpha_, fit_intercept=True)
+            others.fit(terms, y, weights * (folds != fold))
+            unseen[folds == fold] = others.predict(terms[folds == fold])
+        return replace(trend, weight=ridge.weight.numpy()), unseen
+
+    def predict(self, X: Features) -> np.ndarray:
+        # Not a matrix product, whose rounding depends on which other rows are there.
+        return self.weight[0] + (self._terms(X) * self.weight[1:]).sum(axis=1)
+
+    def _terms(self, X: Features) -> np.ndarray:
+        values = _columns(X, self.feature)
+        numbers = (values.clip(*self.limits) / 2 - self.centre / 2) / self.spread * 2
+        numbers[np.isnan(numbers)] = 0
+        return np.where(np.isnan(self.code), numbers, values == self.code)
+
+    def export(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @classmethod
+    def restore(cls, saved: dict[str, Any], n_features: int) -> "Trend":
+        feature = fetch_array(saved, "feature", np.int64, (None,))
+        if ((feature < 0) | (feature >= n_features)).any():
+            raise ValueError("the trend uses a feature that the model does not have")
+        n = len(feature)
+        shapes = {
+            "code": (n,),
+            "limits": (2, n),
+            "centre": (n,),
+            "spread": (n,),
+            "weight": (n + 1,),
+        }
+        arrays = {name: fetch_array(saved, name, np.float64, shapes[name]) for name in shapes}
+        if not (np.isfinite(arrays["weight"]).all() and (arrays["spread"] > 0).all()):
+            raise ValueError("the trend is not finite")
+        return cls(feature, **arrays)
+
+
+def _choose_terms(X: Any, is_category: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    numbers = np.flatnonzero(~is_category)
+    if not isinstance(X, np.ndarray):
+        numbers = np.sort(_commonest(X.indices, X.shape[1])[:MOST_SPARSE_COLUMNS])
+    features, codes = [numbers], [np.full(len(numbers), np.nan)]
+    for feature in np.flatnonzero(is_category):
+        column = X[:, feature]
+        codes.append(_commonest(column[~np.isnan(column)].astype(np.intp), 1)[:MOST_CATEGORIES])
+        features.append(np.full(len(codes[-1]), feature))
+    return np.concatenate(features, dtype=np.int64), np.concatenate(codes)
+
+
+def _commonest(values: np.ndarray, length: int) -> np.ndarray:
+    return np.argsort(-np.bincount(values, minlength=length), kind="stable")
+
+
+def _columns(X: Any, features: np.ndarray) -> np.ndarray:
+    values = X[:, features] if isinstance(X, np.ndarray) else X[:, features].toarray()
+    return np.ascontiguousarray(values, np.float64)
