@@ -10,16 +10,12 @@ up to date while rows join one side of a split, which gives the loss at every th
 The files included at the end, each built on those before it, turn that into a tree.
 """
 
-from libc.float cimport DBL_EPSILON, DBL_MIN
-from libc.math cimport INFINITY, fabs, frexp, isnan, ldexp, sqrt
-from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t, uint32_t, uint64_t
-from libc.stdlib cimport calloc, free, qsort, realloc
-from libc.string cimport memcpy, memset
+from libc.stdint cimport int32_t, uint32_t, uint64_t
+from libc.stdlib cimport calloc, free
+from libc.string cimport memset
 
-from table cimport Table, address, bits_of, cell, midpoint, open_table
-from vector cimport (
-    Vector, highest_bit, lane_sum, larger, load, lowest_bit, magnitude, plus, repeat, store, times,
-)
+from table cimport address
+from vector cimport highest_bit, lowest_bit
 
 import numpy as np
 
@@ -52,6 +48,7 @@ cdef struct Sweep:
 cdef struct RunningQuantile:
     Targets targets
     double level
+    double aim  # the level that the cursor seeks
     uint64_t* members  # one bit per rank
     Py_ssize_t cursor  # the rank of q
     double weight, total  # W and Y
@@ -132,7 +129,7 @@ cdef inline void step_onto_member(RunningQuantile* side) noexcept nogil:
 
 cdef inline void settle(RunningQuantile* side) noexcept nogil:
     """Walk the cursor to the quantile: W⁻ ≤ αW ≤ W⁻ + w(q)."""
-    cdef double goal = side.level * side.weight
+    cdef double goal = side.aim * side.weight
     while side.weight_below > goal and step_down(side):
         side.steps += 1
     while side.weight_below + weight_of(&side.targets, side.cursor) < goal and step_up(side):
@@ -160,6 +157,13 @@ cdef inline void report(const Sweep* sweep, Py_ssize_t cut, double loss,
         sweep.centres[cut] += centre
 
 
+cdef inline RunningQuantile empty_side(const Sweep* sweep, Targets targets, double level,
+                                       uint64_t* members, Py_ssize_t cursor) noexcept nogil:
+    # Where several q tie, any gives the loss. One that is reported is always the lowest.
+    cdef double aim = level if sweep.centres == NULL else level * (1 - 1e-13)
+    return RunningQuantile(targets, level, aim, members, cursor, 0, 0, 0, 0, 0)
+
+
 cdef int sweep_pinball(Sweep sweep, Targets targets, double level, Py_ssize_t guess,
                        uint64_t* members) except -1 nogil:
     """Report one side's least pinball loss, and its quantile, at each cut.
@@ -167,7 +171,7 @@ cdef int sweep_pinball(Sweep sweep, Targets targets, double level, Py_ssize_t gu
     Rows are only ever added. Taking a side as the whole less the other would round light rows
     away beside heavy ones.
     """
-    cdef RunningQuantile side = RunningQuantile(targets, level, members, guess, 0, 0, 0, 0, 0)
+    cdef RunningQuantile side = empty_side(&sweep, targets, level, members, guess)
     cdef Py_ssize_t n, cut, added = 0
     memset(members, 0, (targets.size // 64 + 1) * sizeof(uint64_t))
     for n in range(sweep.n_cuts):
@@ -192,7 +196,7 @@ cdef struct Sums:
 cdef int sweep_by_descent(Sweep sweep, Targets targets, double level,
                           Py_ssize_t first) except -1 nogil:
     """Finish a sweep with the sums in a Fenwick tree: O(log n) a row, whatever the weights."""
-    cdef RunningQuantile side = RunningQuantile(targets, level, NULL, 0, 0, 0, 0, 0, 0)
+    cdef RunningQuantile side = empty_side(&sweep, targets, level, NULL, 0)
     cdef Sums* partial = <Sums*>calloc(targets.size + 1, sizeof(Sums))
     cdef Py_ssize_t n, cut, rank, at, added = 0
     cdef double w
@@ -220,7 +224,7 @@ cdef int sweep_by_descent(Sweep sweep, Targets targets, double level,
 cdef inline void descend(RunningQuantile* side, const Sums* partial) noexcept nogil:
     """Put the cursor on the last rank that has less than αW below it."""
     cdef Py_ssize_t at, stride = <Py_ssize_t>1 << highest_bit(side.targets.size)
-    cdef double goal = side.level * side.weight
+    cdef double goal = side.aim * side.weight
     side.cursor = 0
     side.weight_below = side.total_below = 0
     while stride:
@@ -248,11 +252,13 @@ cdef void sweep_squared(Sweep sweep, Targets targets) noexcept nogil:
 
 
 def running_losses(y, weights, double level, bint from_right=False):
-    """Give the least pinball loss, and a q that attains it, of every prefix or suffix of y.
+    """Give the least pinball loss of every prefix or suffix of y, and the lowest q to attain it.
 
     Element k is for `y[:k + 1]`, or for `y[k:]` from the right. This is the sweep that trees use,
-    open to inspection.
+    open to inspection. Where the rows have no weight at all, q is any value.
     """
+    if np.ndim(y) != 1 or np.shape(weights) != np.shape(y) or not 0 < level < 1:
+        raise ValueError("y and weights must be vectors of one length, and 0 < level < 1.")
     order = np.argsort(y, kind="stable")
     ranks = np.argsort(order).astype(np.uint32)
     values = np.asarray(y, np.float64)[order]
@@ -273,6 +279,7 @@ include "presort.pxi"  # sort each feature once
 include "bounds.pxi"  # cheap upper bounds on the gain, which rule most thresholds out
 include "node.pxi"  # the data of a tree, and of the node being split
 include "orderings.pxi"  # line up a node's rows by one feature
+include "candidates.pxi"  # list the features to try, or draw them
 include "search.pxi"  # choose the best split of a node
 include "partition.pxi"  # hand the sorted lists down to the children
 include "grower.pxi"  # grow whole batches of nodes

@@ -5,16 +5,6 @@ which nodes are leaves fixes the whole shape. Everything that is used as an inde
 the way in, since it may come from a file.
 """
 
-from libc.float cimport DBL_EPSILON
-from libc.math cimport INFINITY, NAN, isnan
-from libc.stdint cimport INT32_MAX, int8_t, int32_t, int64_t, uint8_t, uint64_t
-from libc.string cimport memcpy
-
-from table cimport Table, address, bits_of, cell, index_at, midpoint, open_table
-from vector cimport highest_bit, lowest_bit, prefetch
-
-import numpy as np
-
 include "shape.pxi"  # passes up and down a tree
 include "router.pxi"  # from rows to leaves
 include "quantiles.pxi"  # from sorted targets to quantiles

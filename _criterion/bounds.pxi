@@ -8,6 +8,12 @@
 # from the node's quantile, so reading it at the inner edge of each of 16 stairs bounds the
 # integral from above. If y has at most 17 values in the node, the bound is the gain itself.
 
+from libc.math cimport INFINITY, fabs, sqrt
+from libc.stdint cimport int32_t, uint8_t
+
+from vector cimport Vector, lane_sum, larger, load, magnitude, plus, repeat, store, times
+
+
 cdef enum:
     MOST_STAIRS = 16
 

@@ -1,5 +1,15 @@
 # Grow whole batches of nodes: a frontier by one level, or subtrees to their leaves.
 
+from libc.math cimport INFINITY
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
+from libc.stdlib cimport free, realloc
+from libc.string cimport memcpy
+
+from table cimport address, open_table
+
+import numpy as np
+
+
 cdef enum:
     LEAF = -2
 
@@ -31,16 +41,6 @@ cdef inline bint left_is_heavier(const Node* node, Py_ssize_t cut) noexcept nogi
         sides[0] += w[rank] * (1 - (node.routes[rank] >> 31))
         sides[1] += w[rank] * (node.routes[rank] >> 31)
     return sides[0] >= sides[1] * (1 - 1e-12)
-
-
-cdef inline double threshold_at(const Node* node, const Line* line, Py_ssize_t feature,
-                                Py_ssize_t cut) noexcept nogil:
-    cdef double below = value_of(node, line.entries[cut - 1], feature)
-    cdef double above = value_of(node, line.entries[cut], feature)
-    cdef double middle = midpoint(below, above)
-    if isnan(above):
-        return INFINITY
-    return middle if below <= middle < above else below
 
 
 cdef class Grower:
@@ -102,6 +102,7 @@ cdef class Grower:
         for i in range(n_channels):
             node.channels[i].stairs.bands = <uint8_t*>self.room(size, 1)
         node.candidates = <int32_t*>self.room(n_features, sizeof(int32_t))
+        node.lots = <uint64_t*>self.room(2 * n_features, sizeof(uint64_t))
         node.runs = <int64_t*>self.room(2 * n_features, sizeof(int64_t))
         node.contenders = <Ordering*>self.room(MOST_VARIANTS * n_features, sizeof(Ordering))
         node.groups = <Group*>self.room(n_groups, sizeof(Group))
@@ -162,9 +163,9 @@ cdef class Grower:
         record[0] = Record(LEAF, node.loss * node.unit, task.start, task.size, LEAF, False)
         if not (varies and may_split(&node.rules, &task) and find_split(node, &split)):
             return False
-        line_up(node, split.ordering, -INFINITY, &line)
+        line_up(node, node.contenders[split.place], -INFINITY, &line)
         set_routes(node, line.entries, split.cut)
-        record.feature = split.ordering.feature
+        record.feature = node.contenders[split.place].feature
         if line.n_missing:
             record.missing_left = not node.routes[line.sorted[node.size - 1] & RANK] >> 31
         else:

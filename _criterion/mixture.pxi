@@ -1,5 +1,13 @@
 # From a row's leaves in many trees to its predicted distribution.
 
+from libc.math cimport INFINITY, NAN, isnan
+from libc.stdint cimport int8_t, int32_t, int64_t, uint64_t
+
+from table cimport address
+from vector cimport lowest_bit, prefetch
+
+import numpy as np
+
 
 cdef packed struct Share:
     double share  # of its leaf's weight

@@ -3,6 +3,13 @@
 # A node owns one stretch of every array in `Sample`. Its rows lie there in order of the first
 # output, so a row's place in the stretch is its rank.
 
+from libc.float cimport DBL_EPSILON
+from libc.math cimport INFINITY, fabs, frexp, ldexp, sqrt
+from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t, uint64_t
+
+from table cimport Table, cell
+
+
 cdef extern from *:
     # Replaces a list's first entry once the feature is found constant in the node.
     const Entry CONSTANT "0xFFFFFFFFu"
@@ -58,6 +65,7 @@ cdef struct Channel:
 cdef struct Group:
     # The rows of one category.
     double quantile, mean
+    double blur  # means closer than this may differ by rounding alone
     int32_t start, size
 
 
@@ -76,6 +84,7 @@ cdef struct Node:
     bint pinball  # the loss being searched, which on a plateau is not that of the rules
     bint bounds_are_gains
     double weight, loss, loss_per_row
+    double offset  # the size of the centres that were taken off y
     double sure_weight  # the weight, less the most that rounding could have added
     double unit  # one unit of this node's loss, in the root's
     double tolerance  # gains closer than this are ties
@@ -84,6 +93,7 @@ cdef struct Node:
     Channel* channels
 
     int32_t* candidates  # features
+    uint64_t* lots  # by which they are drawn
     int64_t* runs  # where each sparse feature starts and stops in `stored`
     Ordering* contenders
     Group* groups
@@ -181,7 +191,7 @@ cdef bint open_node(Node* node, Task task) noexcept nogil:
     cdef bint varies = False
     node.task = task
     node.size = size
-    node.loss = 0
+    node.loss = node.offset = 0
     node.unit = 1
     if size == 1:
         return False
@@ -202,6 +212,7 @@ cdef bint open_node(Node* node, Task task) noexcept nogil:
         y = <const double*>targets.y if index else first_y
         rank = quantile_rank(targets, node.rules.levels[node.rules.n_levels // 2] * node.weight)
         centre = y[rank] * scale
+        node.offset += fabs(centre)
         for rank in range(size):
             targets.y[rank] = y[rank] * scale - centre
     if node.rules.pinball:
@@ -219,7 +230,12 @@ cdef inline double sum_of(const double* values, Py_ssize_t size) noexcept nogil:
     return total
 
 
-cdef inline void set_loss(Node* node, double loss) noexcept nogil:
+cdef inline void set_loss(Node* node, double loss, double summed, double slope) noexcept nogil:
+    """Note the loss, and how far rounding may move a gain.
+
+    `summed` is the size of the terms that a sweep adds up, far above the loss at extreme levels.
+    `slope` is the most that the loss moves with y, whose last digit a change of units rounds.
+    """
     cdef const double* w = node.outputs[0].targets.w
     cdef double per_row = 0, per_weight = 1 / node.weight
     cdef Py_ssize_t rank
@@ -230,14 +246,16 @@ cdef inline void set_loss(Node* node, double loss) noexcept nogil:
             per_row += (w[rank] * per_weight) * (w[rank] * per_weight)
     node.loss = loss
     node.loss_per_row = loss * per_row
-    node.tolerance = loss * DBL_EPSILON * (4096 + node.size // 8)
+    node.tolerance = (4096 * DBL_EPSILON * loss
+                      + min(DBL_EPSILON * (8 + node.size // 16) * summed, 1e-6 * loss)
+                      + min(DBL_EPSILON * node.offset * slope, 1e-10 * loss))
 
 
 cdef void measure_pinball(Node* node) noexcept nogil:
     cdef Channel* channel = node.channels
     cdef const Targets* targets
     cdef Py_ssize_t index, rank
-    cdef double level, q, below, above, loss = 0
+    cdef double level, q, below, above, loss = 0, summed = 0
     for index in range(node.sample.n_outputs):
         targets = &node.outputs[index].targets
         for level in node.rules.levels[:node.rules.n_levels]:
@@ -249,9 +267,10 @@ cdef void measure_pinball(Node* node) noexcept nogil:
             for rank in range(channel.quantile, node.size):
                 above += weight_of(targets, rank) * (targets.y[rank] - q)
             loss += level * above + (1 - level) * below
+            summed += above + below
             channel += 1
     node.pinball = True
-    set_loss(node, loss)
+    set_loss(node, loss, summed, node.weight * node.rules.n_levels)
 
 
 cdef void measure_squared(Node* node) noexcept nogil:
@@ -269,7 +288,7 @@ cdef void measure_squared(Node* node) noexcept nogil:
             targets.y[rank] -= mean
             loss += weight_of(targets, rank) * targets.y[rank] * targets.y[rank]
     node.pinball = False
-    set_loss(node, loss)
+    set_loss(node, loss, 2 * loss, 2 * sqrt(node.weight) * sqrt(loss))
 
 
 cdef void prepare_bounds(Node* node) noexcept nogil:

@@ -3,6 +3,13 @@
 # Numbers have one ordering, or two when some are missing: those rows last, and those rows first.
 # Categories are put in order of their own quantile or mean in the node.
 
+from libc.math cimport INFINITY, fabs, isinf, isnan, ldexp, sqrt
+from libc.stdint cimport uint8_t
+from libc.string cimport memcpy, memset
+
+from table cimport midpoint
+
+
 cdef enum:
     MOST_VARIANTS = 4
     FEW_CATEGORIES = 12  # columns with more pay for the chance of a good split by luck
@@ -76,12 +83,15 @@ cdef inline void describe_group(const Node* node, const Entry* entries, Py_ssize
     cdef Py_ssize_t n_quantiles = quantile_variants(node), i, rank
     cdef Py_ssize_t index = 0 if variant < n_quantiles else variant - n_quantiles + node.pinball
     cdef const Output* output = &node.outputs[index]
-    cdef double goal, weight = 0, total = 0
+    cdef double goal, weight = 0, total = 0, summed = 0
     for i in range(group.size):
         rank = output.ranks[entries[i] & RANK] if index else entries[i] & RANK
         weight += weight_of(&output.targets, rank)
         total += weight_of(&output.targets, rank) * output.targets.y[rank]
-    group.quantile = group.mean = total / weight
+        summed += fabs(weight_of(&output.targets, rank) * output.targets.y[rank])
+    group.quantile = 0
+    group.mean = total / weight
+    group.blur = 1e-10 * summed / weight
     if variant < n_quantiles:  # a category's rows are in order of rank already
         goal = weight * node.rules.levels[variant * (node.rules.n_levels - 1)] * (1 - 1e-12)
         i = 0
@@ -102,7 +112,7 @@ cdef inline Py_ssize_t quantile_variants(const Node* node) noexcept nogil:
 cdef inline bint comes_after(const Group* a, const Group* b) noexcept nogil:
     if a.quantile != b.quantile:
         return a.quantile > b.quantile
-    if fabs(a.mean - b.mean) > 1e-12 * (fabs(a.mean) + fabs(b.mean)):
+    if fabs(a.mean - b.mean) > a.blur + b.blur:
         return a.mean > b.mean
     return a.start > b.start
 
@@ -186,7 +196,17 @@ cdef void keep_weight_in_leaves(const Node* node, Line* line) noexcept nogil:
     line.last = min(line.last, last)
 
 
-cdef void draw_category_cut(Line* line, double uniform) noexcept nogil:
+cdef inline double threshold_at(const Node* node, const Line* line, Py_ssize_t feature,
+                                Py_ssize_t cut) noexcept nogil:
+    cdef double below = value_of(node, line.entries[cut - 1], feature)
+    cdef double above = value_of(node, line.entries[cut], feature)
+    cdef double middle = midpoint(below, above)
+    if isnan(above):
+        return INFINITY
+    return middle if below <= middle < above else below
+
+
+cdef void draw_cut(Line* line, double uniform) noexcept nogil:
     cdef Py_ssize_t cut, count = 0
     for cut in range(line.first, line.last + 1):
         count += line.entries[cut] >> 31
@@ -213,6 +233,11 @@ cdef void draw_threshold(const Node* node, Ordering ordering, Line* line,
         return
     cdef double least = value_of(node, line.entries[low], ordering.feature)
     cdef double most = value_of(node, line.entries[high], ordering.feature)
+    if isinf(least) or isinf(most):  # an endless range has no uniform draw, but its cuts do
+        line.first, line.last = low + 1, high
+        draw_cut(line, uniform)
+        line.threshold = threshold_at(node, line, ordering.feature, line.first)
+        return
     line.threshold = least * (1 - uniform) + most * uniform
     if not least <= line.threshold < most:
         line.threshold = least
@@ -257,7 +282,7 @@ cdef inline bint line_up(Node* node, Ordering ordering, double to_beat, Line* li
     if node.rules.random_thresholds:
         uniform = ldexp(mix(~node.task.seed, ordering.feature) >> 11, -53)
         if feature.is_category:
-            draw_category_cut(line, uniform)
+            draw_cut(line, uniform)
         else:
             draw_threshold(node, ordering, line, uniform)
     return True

@@ -1,6 +1,11 @@
 # Hand the sorted lists down to the children. Stable partitions keep them sorted, so nothing is
 # sorted below the root. A row's route is its rank in its child, with the top bit set for right.
 
+from libc.stdint cimport int32_t, uint8_t
+from libc.string cimport memcpy, memset
+
+import numpy as np
+
 
 cdef inline Py_ssize_t route_entries(const Entry* entries, Py_ssize_t size, const Entry* routes,
                                      bint has_ties, Entry* left, Entry* right) noexcept nogil:

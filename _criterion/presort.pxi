@@ -1,6 +1,15 @@
 # Sort each feature once. A value's leading bits and its row's rank share one 64-bit key, which
 # NumPy sorts several times faster than it can argsort; equal values stay in order of rank.
 
+from libc.math cimport isnan
+from libc.stdint cimport int32_t, int64_t, uint64_t
+from libc.stdlib cimport qsort
+
+from table cimport Table, bits_of, cell, open_table
+from vector cimport highest_bit
+
+import numpy as np
+
 
 cdef inline uint64_t sortable(uint64_t bits) noexcept nogil:
     """Map a double's bits to an integer in the same order, NaN last."""

@@ -1,5 +1,13 @@
 # From sorted targets to quantiles.
 
+from libc.float cimport DBL_EPSILON
+from libc.math cimport NAN
+from libc.stdint cimport int32_t, int64_t
+
+from table cimport midpoint
+
+import numpy as np
+
 
 cdef inline Py_ssize_t count_up_to(const double* rising, Py_ssize_t size,
                                    double limit) noexcept nogil:

@@ -1,5 +1,14 @@
 # From rows to leaves.
 
+from libc.math cimport isnan
+from libc.stdint cimport INT32_MAX, int32_t, uint8_t
+from libc.string cimport memcpy
+
+from table cimport Table, address, cell, open_table
+
+import numpy as np
+
+
 cdef enum:
     # Walks advance side by side, one step each, so that they wait for memory together.
     WALKS = 256

@@ -1,6 +1,12 @@
 # Choose the best split of a node: bound every cut of every ordering, then sweep for the exact
 # loss of only those cuts whose bound reaches the best found so far.
 
+from libc.float cimport DBL_MIN
+from libc.math cimport INFINITY, sqrt
+from libc.stdint cimport int32_t
+from libc.string cimport memcpy, memset
+
+
 cdef enum:
     BLOCK = 32  # cuts between checkpoints
 
@@ -8,8 +14,7 @@ cdef enum:
 cdef struct Split:
     double score  # the gain less the ordering's charge
     double gain
-    Ordering ordering
-    Py_ssize_t place  # of the ordering among those tried; ties go to the first
+    Py_ssize_t place  # of the ordering among the contenders; ties go to the first
     Py_ssize_t cut  # 0 while no split is good enough
 
 
@@ -114,7 +119,7 @@ cdef inline void offer(const Node* node, Search* search, const Line* line, Py_ss
     if search.min_gain > 0 and gain + node.tolerance < search.min_gain + (
             line.luck if node.rules.min_significance > 0 else 0):
         return
-    best[0] = Split(max(score, best.score), gain, node.contenders[place], place, cut)
+    best[0] = Split(max(score, best.score), gain, place, cut)
 
 
 cdef inline double gain_needed(const Node* node, const Search* search,
@@ -128,9 +133,12 @@ cdef int try_cuts(Node* node, Search* search, const Line* line, Py_ssize_t place
     cdef int direction = node.sample.features[node.contenders[place].feature].direction
     cdef double whole = node.loss if node.pinball else 0
     cdef Py_ssize_t i
+    cdef double blur = 0  # centres closer than this may differ by rounding alone
+    if direction:
+        blur = 1e-9 * (node.loss / node.weight if node.pinball else sqrt(node.loss / node.weight))
     sweep_sides(node, line.entries, cuts, count, direction != 0)
     for i in range(count):
-        if direction == 0 or direction * (node.centres[count + i] - node.centres[i]) >= 0:
+        if direction == 0 or direction * (node.centres[count + i] - node.centres[i]) >= -blur:
             offer(node, search, line, place, cuts[i],
                   whole - node.losses[i] - node.losses[count + i])
     return 0
@@ -215,7 +223,10 @@ cdef inline int screen(Node* node, Search* search, Py_ssize_t feature) except -1
     cdef double highest
     cdef bint tried = False
     cdef Line line
-    if node.sample.stored != NULL and not node.rules.random_thresholds and not facts.has_missing:
+    # Skipping the zeros hides the sides' weights, which say whether a drawn feature counts.
+    if node.sample.stored != NULL and not (
+            node.rules.random_thresholds or facts.has_missing
+            or node.rules.shuffle and node.rules.min_leaf_weight > 0):
         node.contenders[search.n_contenders] = ordering
         highest = bound_sparse(node, feature)
         enter(node, search, highest, False)
@@ -240,36 +251,17 @@ cdef inline int screen(Node* node, Search* search, Py_ssize_t feature) except -1
     return tried
 
 
-cdef Py_ssize_t list_candidates(Node* node) noexcept nogil:
-    """List the features that may vary in the node: all, or those with a stored value there."""
-    cdef Py_ssize_t at, feature, count = 0
-    if node.sample.stored == NULL:
-        for feature in range(node.sample.n_dense):
-            node.candidates[feature] = feature
-        return node.sample.n_dense
-    for at in range(node.task.stored_start, node.task.stored_stop):
-        feature = node.sample.tags[at] >> 1
-        if count == 0 or node.candidates[count - 1] != feature:
-            node.candidates[count] = feature
-            node.runs[2 * feature] = at
-            count += 1
-        node.runs[2 * feature + 1] = at + 1
-    return count
-
-
 cdef int search_node(Node* node, double min_score, double min_gain, Split* best) except -1 nogil:
     """Find the best split under the loss last measured. Say whether there is one."""
-    cdef Ordering none = Ordering(0, 0, 0)
-    cdef Search search = Search(Split(min_score, 0, none, -1, 0), min_gain, 0, -1, False)
-    cdef Py_ssize_t i, other, n_tried = 0, count = list_candidates(node)
-    cdef int32_t* candidates = node.candidates
+    cdef Search search = Search(Split(min_score, 0, -1, 0), min_gain, 0, -1, False)
+    cdef Py_ssize_t i, drawn, n_tried = 0, count = list_candidates(node)
     cdef double reach
     prepare_bounds(node)
+    if node.rules.shuffle:
+        cast_lots(node, count)
     for i in range(count):
-        if node.rules.shuffle:
-            other = i + ((mix(node.task.seed, 2 + i) >> 32) * (count - i) >> 32)
-            candidates[i], candidates[other] = candidates[other], candidates[i]
-        n_tried += screen(node, &search, candidates[i])
+        drawn = draw_candidate(node, count) if node.rules.shuffle else i
+        n_tried += screen(node, &search, node.candidates[drawn])
         if n_tried == node.rules.max_features or search.best.score >= node.loss - node.tolerance:
             break
     if search.favourite >= 0:

@@ -1,5 +1,12 @@
 # Passes up and down trees. `right` is each split's right child, and -1 at a leaf.
 
+from libc.math cimport INFINITY
+from libc.stdint cimport INT32_MAX, int8_t, int32_t, int64_t, uint8_t
+
+from table cimport midpoint
+
+import numpy as np
+
 
 def link(const int32_t[::1] feature):
     """Give each node's right child, its parent (-1 for a root) and its depth."""

@@ -1,5 +1,12 @@
 # Rows that are copies of each other. They make a fit look better than it will do on new rows.
 
+from libc.stdint cimport int32_t, uint64_t
+
+from table cimport Table, bits_of, cell, index_at, open_table
+from vector cimport highest_bit
+
+import numpy as np
+
 
 cdef inline uint64_t fold(uint64_t digest, double value) noexcept nogil:
     cdef uint64_t bits = bits_of(value)

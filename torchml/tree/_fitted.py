@@ -115,7 +115,7 @@ class FittedTree:
         ranks = np.floor(tails * (rows[:, None] + 1) - OPTIMISM + 1e-9)
         enough = (rows + 1e-9 >= FEWEST_ROWS) & (ranks[:, tails > 0] >= 1).all(axis=1)
         if not enough[0]:  # the root was not chosen, and has no one else to turn to
-            rows[0] = len(self.y)
+            rows[0] = self._effective_rows()
             ranks[0] = np.floor(tails * (rows[0] + 1) + 1e-9)
         is_leaf = self.nodes.feature < 0
         nearest = _predictor.nearest_marked(self.nodes.parent, enough)[is_leaf]
@@ -125,6 +125,12 @@ class FittedTree:
         table = np.full((len(self.nodes), self.y.shape[1], 2), np.nan)
         table[is_leaf] = np.sort(self.node_values(sources, levels))[source_of_leaf]
         return np.where(ranks[0] >= 1, self._constrain(table), [-np.inf, np.inf])
+
+    def _effective_rows(self) -> float:
+        """Return how many rows of equal weight would say as much as all of these (Kish)."""
+        if self.weights is None:
+            return len(self.y)
+        return 1 / np.square(self.weights / self.weights.sum()).sum()
 
     def _constrain(self, table: np.ndarray) -> np.ndarray:
         """Clip the leaves' values (nodes, ...) so that the monotonic constraints hold."""

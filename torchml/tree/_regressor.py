@@ -9,7 +9,7 @@ from sklearn.base import clone
 from sklearn.utils import Bunch, Tags
 
 from torchml import _predictor
-from torchml._inputs import Schema, Target, check_option
+from torchml._inputs import Schema, Target, as_numbers, check_option
 from torchml._outputs import deliver_indices
 from torchml._state import Fitted
 from torchml._threads import Lease, count_threads
@@ -229,7 +229,7 @@ def _read_directions(constraints: Any, schema: Schema) -> np.ndarray:
         if unknown := [name for name in constraints if name not in names]:
             raise ValueError(f"monotonic_cst names columns that X does not have: {unknown}.")
         constraints = [constraints.get(name, 0) for name in names]
-    given = np.asarray(constraints)
+    given = as_numbers(constraints, "monotonic_cst")
     if given.shape != (schema.n_columns,) or not np.isin(given, (-1, 0, 1)).all():
         raise ValueError(
             f"monotonic_cst must hold -1, 0 or 1 for each of the {schema.n_columns} columns, "
