@@ -237,18 +237,20 @@ cdef inline void set_loss(Node* node, double loss, double summed, double slope) 
     `slope` is the most that the loss moves with y, whose last digit a change of units rounds.
     """
     cdef const double* w = node.outputs[0].targets.w
-    cdef double per_row = 0, per_weight = 1 / node.weight
+    cdef double per_row = 0, per_weight = 1 / node.weight, lightest = node.weight
     cdef Py_ssize_t rank
     if w == NULL:
         per_row = per_weight
     else:  # one over Kish's effective number of rows
         for rank in range(node.size):
             per_row += (w[rank] * per_weight) * (w[rank] * per_weight)
+            lightest = min(lightest, w[rank])
     node.loss = loss
     node.loss_per_row = loss * per_row
     node.tolerance = (4096 * DBL_EPSILON * loss
-                      + min(DBL_EPSILON * (8 + node.size // 16) * summed, 1e-6 * loss)
-                      + min(DBL_EPSILON * node.offset * slope, 1e-10 * loss))
+                      + min(DBL_EPSILON * (8 + node.size // 16) * summed, 1e-6 * loss))
+    if lightest > 1e-6 * node.weight:  # very light rows make real gains that are as small
+        node.tolerance += min(DBL_EPSILON * node.offset * slope, 1e-10 * loss)
 
 
 cdef void measure_pinball(Node* node) noexcept nogil:

@@ -82,8 +82,10 @@ def test_bounds_too_loose_to_spare_the_checkpoints(rng):
     assert_greedy(tree(max_depth=1).fit(X, y), X, y)
 
 
-def test_weights_that_swing_the_quantile_from_end_to_end():
-    i = np.arange(1500)
-    y, w = np.where(i % 2, i / 1e6, (-1) ** (i // 2)), np.where(i % 2, 1e-3, 1 + i / 1e4)
-    assert_greedy(tree(max_depth=1, monotonic_cst=[1]).fit(col(i), y, w), col(i), y, w)
+@pytest.mark.parametrize("light", [1e-3, 1e-24])
+def test_weights_that_swing_the_quantile_from_end_to_end(light):
+    # Lighter end rows keep the two heavy values from ever tying, so the sweep turns to its descent.
+    i = np.arange(1001)
+    y, w = np.where(i % 2, i / 1e6, (-1) ** (i // 2)), np.where(i % 2, light, 2.0)
+    w[[0, -1]] = 0.9
     assert_greedy(tree(max_depth=1).fit(col(i), y, w), col(i), y, w)

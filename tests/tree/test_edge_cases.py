@@ -150,7 +150,7 @@ def test_light_rows_are_not_rounded_away(criterion, heavy):
     assert_reproduces(tree(criterion=criterion), col(range(4)), [0, 5, 7, 9], w)
 
 
-def test_weights_that_would_make_a_cursor_walk_for_hours():
+def test_many_light_rows_between_alternating_heavy_ones():
     i = np.arange(200_000)
     y, w = np.where(i % 2, i / 1e6, (-1) ** (i // 2)), np.where(i % 2, 1e-12, 1e12)
     model = tree(max_depth=1).fit(col(i), y, w)

@@ -145,7 +145,7 @@ class Nodes:
 
         def spread(name: str, dtype: Any, where: np.ndarray, fill: Any) -> np.ndarray:
             values = np.full(len(feature), fill, dtype)
-            values[where] = fetch_array(saved, name, dtype, (np.count_nonzero(where),))
+            values[where] = fetch_array(saved, name, dtype, (int(np.count_nonzero(where)),))
             return values
 
         nodes = cls(
