@@ -3,8 +3,8 @@
 import torch
 
 if torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512"):
-    from torchml import _criterion_avx2 as criterion
+    import torchml._criterion_avx2 as criterion
 else:
-    from torchml import _criterion as criterion  # type: ignore[no-redef]
+    import torchml._criterion as criterion  # type: ignore[no-redef]
 
 __all__ = ["criterion"]

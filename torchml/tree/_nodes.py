@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from torchml import _predictor
+import torchml._predictor as _predictor
 from torchml._state import fetch_array
 
 LEAF = -2

@@ -1,0 +1,29 @@
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+from numpy.typing import ArrayLike
+
+FEATURE: np.dtype[np.void]
+TASK: np.dtype[np.void]
+RECORD: np.dtype[np.void]
+
+class Grower:
+    def __init__(self, sample: Any, rules: Any, size: int, poll: Callable[[], None]) -> None: ...
+    def grow(self, tasks: ndarray, finish: bool) -> tuple[ndarray, ndarray, ndarray]: ...
+
+def running_losses(
+    y: ArrayLike, weights: ArrayLike, level: float, from_right: bool = False
+) -> tuple[ndarray, ndarray]: ...
+def scale_for(largest: float) -> float: ...
+def pack_keys(
+    X: Any, first_feature: int, rows: ndarray, ranks: ndarray, keys: ndarray
+) -> list[bool]: ...
+def unpack_keys(
+    X: Any, feature: int, rows_by_rank: ndarray, keys: ndarray, lost_bits: bool, entries: ndarray
+) -> tuple[int, bool]: ...
+def select_lists(lists: ndarray, routes: ndarray, has_ties: ndarray, selected: ndarray) -> None: ...
+def select_stored(
+    stored: ndarray, tags: ndarray | None, routes: ndarray
+) -> tuple[ndarray, ndarray]: ...
