@@ -11,9 +11,15 @@ from torchml._inputs import Features, Schema, Target, check_integer, check_level
 from torchml._state import Fitted, fetch, fetch_array
 from torchml._threads import count_threads
 from torchml.ensemble._bagging import Bagged, grow_forest
-from torchml.ensemble._calibration import MOST_ROWS, Calibration, first_copies, grid_scores
+from torchml.ensemble._calibration import (
+    GRID,
+    Calibration,
+    first_copies,
+    grid_scores,
+    held_out_folds,
+)
 from torchml.ensemble._distribution import Forest
-from torchml.ensemble._stack import MEMBERS, Member, Stack, View, fit_stack
+from torchml.ensemble._stack import MEMBERS, Grow, Member, Stack, View, fit_stack
 from torchml.model import Model
 from torchml.tree._fitted import plain_level, restore_level
 from torchml.tree._kernels import criterion
@@ -23,6 +29,8 @@ from torchml.tree._training import Training, column_importances
 
 # Bounds the time and the size of a model of a large table.
 MOST_DRAWS = 100_000
+# Up to this share, copies are taken as part of the data: new rows will repeat old ones too.
+NATURAL_COPIES = 1 / 3
 
 
 class Output(NamedTuple):
@@ -44,8 +52,8 @@ class AutoQuantileForest(Model):
 
     A `Ridge` trend and four forests vote on each row's centre, and a fifth corrects their vote.
     Two pinball forests then learn the spread: one of the residuals, and one of the targets
-    themselves, which keeps ties. The forests' quantiles are blended for the least pinball loss,
-    and `predict_interval` is calibrated. Every weight is chosen on rows that the trees did not draw.
+    themselves, which keeps ties. The forests' quantiles are blended for the least pinball loss.
+    Every weight is chosen out of bag, and `predict_interval` is calibrated on held-out folds.
 
     Parameters
     ----------
@@ -87,38 +95,29 @@ class AutoQuantileForest(Model):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         levels = tuple(check_levels(self.quantile, "quantile")[0])
         n_trees = check_integer(self.n_estimators, "n_estimators", 1, 2**24)
-        data = _merge_copies(Training.read(X, y, sample_weight))
+        data = _without_copies(Training.read(X, y, sample_weight))
         random = np.random.default_rng(draw_seed(self.random_state))
-        gains = np.zeros(data.schema.n_features)
-        total = len(MEMBERS) * n_trees * data.target.n_outputs
-        with tqdm(total=total, unit="tree", disable=not self.verbose) as progress:
+        folds = held_out_folds(first_copies(data.digests()), random)
+        is_category = data.schema.category_counts > 0
+        gains = np.zeros(len(is_category))
+        n_threads = count_threads(self.n_jobs, default=-1)
 
-            def grow(member: Member, features: Features, targets: np.ndarray) -> Forest:
-                forest = self._grow(member, data, features, targets, random, progress.update)
-                if member.extra is None:
-                    gains[:] += forest.trees.gains
-                return forest
+        def grow(member: Member, X: Features, y: np.ndarray, weights: np.ndarray | None) -> Forest:
+            targets, categories = y[:, None].copy(), np.append(is_category, False)[: X.shape[1]]
+            sample = presort(X, targets, weights, categories, n_threads)
+            model = member.kind(max_samples=min(len(y), MOST_DRAWS), **member.settings)
+            bagging = model._plan(sample, int(random.integers(2**63)))
+            trees = Bagged.join(grow_forest(bagging, range(n_trees), n_threads, progress.update))
+            if member.extra is None:
+                gains[:] += trees.gains
+            return Forest(trees, targets, weights)
 
-            outputs = [_fit_output(data, column, random, grow) for column in data.y.T]
+        most = len(MEMBERS) * n_trees * (1 + len(folds)) * data.target.n_outputs
+        with tqdm(total=most, unit="tree", disable=not self.verbose) as progress:
+            outputs = [_fit_output(data, column, folds, grow) for column in data.y.T]
+            progress.total = progress.n  # forests that the blend left out were not grown again
         state = AutoState(outputs, plain_level(levels), gains)
         return self._commit(Fitted(data.schema, data.target, state, levels))
-
-    def _grow(
-        self,
-        member: Member,
-        data: Training,
-        X: Features,
-        y: np.ndarray,
-        random: np.random.Generator,
-        report: Callable[[int], object],
-    ) -> Forest:
-        n_threads, targets = count_threads(self.n_jobs, default=-1), y[:, None].copy()
-        is_category = np.append(data.schema.category_counts > 0, False)[: X.shape[1]]
-        sample = presort(X, targets, data.weights, is_category, n_threads)
-        model = member.kind(max_samples=min(len(y), MOST_DRAWS), **member.settings)
-        bagging = model._plan(sample, int(random.integers(2**63)))
-        trees = grow_forest(bagging, range(self.n_estimators), n_threads, report)
-        return Forest(Bagged.join(trees), targets, data.weights)
 
     @property
     def feature_importances_(self) -> np.ndarray:
@@ -185,29 +184,34 @@ class AutoQuantileForest(Model):
         return tags
 
 
-def _merge_copies(data: Training) -> Training:
-    """Drop rows without weight, and turn copies of a row into weight, so none leaks out of bag."""
+def _without_copies(data: Training) -> Training:
+    """Drop rows without weight and, if the table is largely copies, turn those into weight."""
     rows = np.arange(len(data.y)) if data.weights is None else np.flatnonzero(data.weights)
+    weights = None if data.weights is None else data.weights[rows]
     first = first_copies(data.digests()[rows])
     is_first = first == np.arange(len(rows))
-    if np.count_nonzero(is_first) == len(data.y):
+    if 1 - is_first.mean() > NATURAL_COPIES:
+        rows, weights = rows[is_first], np.bincount(first, weights, len(rows))[is_first] * 1.0
+    if len(rows) == len(data.y):
         return data
-    totals = np.bincount(first, None if data.weights is None else data.weights[rows], len(rows))
-    rows, weights = rows[is_first], totals[is_first].astype(float)
     return data._replace(X=data.X[rows], y=data.y[rows], weights=weights)
 
 
-def _fit_output(
-    data: Training,
-    y: np.ndarray,
-    random: np.random.Generator,
-    grow: Callable[[Member, Features, np.ndarray], Forest],
-) -> Output:
+def _fit_output(data: Training, y: np.ndarray, folds: list[np.ndarray], grow: Grow) -> Output:
+    """Fit a stack on all rows, and calibrate it on folds that copies of it are fitted without.
+
+    Out-of-bag rows would not do here: each one's target reaches later forests through its
+    neighbours' residuals, which makes it look harder to predict than a new row.
+    """
     scale = criterion.scale_for(np.abs(y).max())
-    y = y * scale
-    judges = np.sort(random.permutation(len(y))[:MOST_ROWS])
-    is_category = data.schema.category_counts > 0
-    stack, view = fit_stack(data.X, is_category, y, data.weights, judges, grow)
-    scores, known = grid_scores(lambda levels: stack.quantiles(view, levels), y[judges])
-    weights = None if data.weights is None else data.weights[judges][known]
-    return Output(stack, Calibration.of(scores[:, None, known], weights), scale)
+    y, is_category = y * scale, data.schema.category_counts > 0
+    stack = fit_stack(data.X, is_category, y, data.weights, grow)
+    scores, scored = [np.empty((2, 0))], [np.empty(0, np.intp)]
+    for is_held_out in folds:
+        rest, held_out = np.flatnonzero(~is_held_out), np.flatnonzero(is_held_out)
+        weights = None if data.weights is None else data.weights[rest]
+        trial = fit_stack(data.X[rest], is_category, y[rest], weights, grow, stack.shares)
+        scores.append(grid_scores(trial.quantiles(trial.view(data.X[held_out]), GRID), y[held_out]))
+        scored.append(held_out)
+    weights = None if data.weights is None else data.weights[np.concatenate(scored)]
+    return Output(stack, Calibration.of(np.concatenate(scores, axis=1)[:, None], weights), scale)

@@ -5,7 +5,6 @@ or, past all the predicted values, its distance from the last. An interval's end
 score is exceeded by just the share of rows asked for.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,7 +17,7 @@ from torchml.ensemble._distribution import Forest
 
 MOST_ROWS = 10_000
 ENOUGH_ROWS = 1_000
-FOLDS = 4
+FOLDS = 5
 # Copies of a row leak it to trees that did not draw it. Above this share of rows, that shows.
 HARMLESS_COPIES = 0.02
 # A row with more copies than this share of the table is common: new rows will repeat it too.
@@ -51,7 +50,7 @@ class Calibration:
         return self.scores[side, output, min(ranks.searchsorted(allowed, "right"), len(ranks) - 1)]
 
     def ends(self, output: int, below: float, above: float) -> tuple[np.ndarray, np.ndarray]:
-        """Return the levels of the two ends that leave out these shares, and what to add to each."""
+        """Return the levels of the ends that leave out these shares, and what to add to each."""
         low, high = self.score_at(0, output, below), self.score_at(1, output, above)
         return np.clip([-low, 1 + high], 0, 1), np.array([-max(low, 0), max(high, 0)])
 
@@ -84,32 +83,34 @@ def first_copies(digests: np.ndarray) -> np.ndarray:
     return twins
 
 
-def grid_scores(
-    quantiles: Callable[[np.ndarray], np.ndarray], y: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Score rows (2, rows) by their quantiles on a grid. Say too which rows have any."""
-    found = quantiles(GRID)
-    n_under, n_over = (found <= y[:, None]).sum(axis=1), (found >= y[:, None]).sum(axis=1)
-    low = np.where(n_under > 0, -GRID[n_under - 1], found[:, 0] - y)
-    high = np.where(n_over > 0, GRID[-n_over] - 1, y - found[:, -1])
-    return np.stack([low, high]), ~np.isnan(found[:, 0])
+def grid_scores(quantiles: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Score rows (2, rows) by their quantiles at the levels of `GRID`."""
+    n_under, n_over = (quantiles <= y[:, None]).sum(axis=1), (quantiles >= y[:, None]).sum(axis=1)
+    low = np.where(n_under > 0, -GRID[n_under - 1], quantiles[:, 0] - y)
+    return np.stack([low, np.where(n_over > 0, GRID[-n_over] - 1, y - quantiles[:, -1])])
+
+
+def held_out_folds(copies: np.ndarray, random: np.random.Generator) -> list[np.ndarray]:
+    """Return masks of rows to hold out in turn, copies together, until enough are scored."""
+    distinct, groups = np.unique(copies, return_inverse=True)
+    n_folds = min(max(FOLDS, len(distinct) // MOST_ROWS), len(distinct))
+    folds = random.permutation(len(distinct))[groups] % n_folds
+    wanted = min(-(-ENOUGH_ROWS * n_folds // len(distinct)), n_folds)
+    return [folds == fold for fold in range(wanted if n_folds > 1 else 0)]
 
 
 def calibrate(forest: Forest, bagging: Bagging, digests: np.ndarray, n_threads: int) -> Calibration:
     """Score rows out of bag or, where that would leak, on small forests grown without them."""
     random = np.random.default_rng(bagging.seed)
     rows = bagging.eligible
-    twins = first_copies(digests.take(rows))
-    n_copies = np.count_nonzero(twins != np.arange(len(rows)))
-    if bagging.draws is not None and bagging.draws < 2 and n_copies <= HARMLESS_COPIES * len(rows):
+    copies = first_copies(digests.take(rows))
+    is_copy = copies != np.arange(len(rows))
+    if bagging.draws is not None and bagging.draws < 2 and is_copy.mean() <= HARMLESS_COPIES:
         trials = [(forest, rows)]
     else:
-        folds = random.permutation(len(rows))[twins] % FOLDS
-        wanted = min(-(-ENOUGH_ROWS * FOLDS // (len(rows) - n_copies)), FOLDS)
         trials = [
-            (_grow_without(forest, bagging, folds == fold, fold, n_threads), rows[folds == fold])
-            for fold in range(wanted)
-            if 0 < np.count_nonzero(folds == fold) < len(rows)
+            (_grow_without(forest, bagging, is_held_out, fold, n_threads), rows[is_held_out])
+            for fold, is_held_out in enumerate(held_out_folds(copies, random))
         ]
     scores, scored = [np.empty((2, forest.y.shape[1], 0))], [rows[:0]]
     for trial, held_out in trials:

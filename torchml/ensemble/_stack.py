@@ -16,6 +16,7 @@ from torchml.ensemble._trend import Trend
 from torchml.metrics import pinball_loss
 
 JUDGED_LEVELS = np.array([0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95])
+MOST_JUDGES = 10_000  # rows
 BLEND_STEPS = 10
 
 
@@ -54,8 +55,8 @@ MEMBERS = {
 FIRST_GUESSES = ("extra", "random", "fine", "smooth")
 DISTRIBUTIONS = (*FIRST_GUESSES, "residual", "coarse")
 
-# Grows a member on features and targets.
-Grow = Callable[[Member, Features, np.ndarray], Forest]
+# Grows a member on features, targets and weights.
+Grow = Callable[[Member, Features, np.ndarray, np.ndarray | None], Forest]
 
 
 class View(NamedTuple):
@@ -145,10 +146,11 @@ def fit_stack(
     is_category: np.ndarray,
     y: np.ndarray,
     weights: np.ndarray | None,
-    judges: np.ndarray,
     grow: Grow,
-) -> tuple[Stack, View]:
-    """Fit a stack, choosing its weights out of bag. Return it, and how the `judges` rows see it."""
+    shares: dict[str, float] | None = None,
+) -> Stack:
+    """Fit a stack. Its weights are chosen out of bag, and so is the blend unless it is given."""
+    judges = slice(None, None, len(y) // MOST_JUDGES + 1)
     mean = float(y[0] + np.average(y - y[0], weights=weights))
     trend, unseen = Trend.fit(X, is_category, y - mean, weights)
     trend = replace(trend, weight=np.append(trend.weight[0] + mean, trend.weight[1:]))
@@ -157,9 +159,9 @@ def fit_stack(
 
     def add(name: str, targets: np.ndarray, origin: float) -> np.ndarray:
         """Grow a member, and return how far its means lie from `origin` out of bag."""
-        forest = grow(MEMBERS[name], inputs[MEMBERS[name].extra], targets)
+        forest = grow(MEMBERS[name], inputs[MEMBERS[name].extra], targets, weights)
         outside = forest.outside_leaves()
-        forests[name], leaves[name] = forest.without_outside(), outside[judges]
+        forests[name], leaves[name] = forest.without_outside(), outside[judges].copy()
         return np.nan_to_num(forest.means(outside)[:, 0] - origin)
 
     guesses |= {name: add(name, y, mean) for name in FIRST_GUESSES}
@@ -168,17 +170,19 @@ def fit_stack(
     more_pulls, more_shift = _pull_together(correction, y - mean - shift, weights)
     centre = mean + shift + more_shift
     inputs["centre"] = with_feature(X, centre)
-    add("residual", y - centre, 0)
-    add("coarse", y, 0)
+    for name, targets in (("residual", y - centre), ("coarse", y)):
+        if shares is None or name in shares:
+            add(name, targets, 0)
 
-    view = View(leaves, centre[judges])
     stack = Stack(trend, forests, mean, {}, {}, np.array([y.min(), y.max()]))
-    shares = _blend(stack, view, y[judges], None if weights is None else weights[judges])
+    if shares is None:
+        view = View(leaves, centre[judges])
+        shares = _blend(stack, view, y[judges], None if weights is None else weights[judges])
     # Only what the blend needs is kept.
     needs_centre = any(MEMBERS[name].extra == "centre" for name in shares)
     pulls = {"trend": 0.0} | (pulls | more_pulls if needs_centre else {})
     forests = {name: forest for name, forest in forests.items() if name in pulls or name in shares}
-    return replace(stack, forests=forests, pulls=pulls, shares=shares), view
+    return replace(stack, forests=forests, pulls=pulls, shares=shares)
 
 
 def _pull_together(
