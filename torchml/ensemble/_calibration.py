@@ -17,6 +17,7 @@ from torchml.ensemble._distribution import Forest
 
 MOST_ROWS = 10_000
 ENOUGH_ROWS = 1_000
+ENOUGH_TREES = 50  # fewer are noisier than the whole forest, and would widen its intervals
 FOLDS = 5
 # Copies of a row leak it to trees that did not draw it. Above this share of rows, that shows.
 HARMLESS_COPIES = 0.02
@@ -127,8 +128,7 @@ def calibrate(forest: Forest, bagging: Bagging, digests: np.ndarray, n_threads: 
 def _grow_without(
     forest: Forest, bagging: Bagging, is_held_out: np.ndarray, fold: int, n_threads: int
 ) -> Forest:
-    # About as many trees as a row is out of bag for.
-    count = -(-forest.n_trees // 3)
+    count = min(forest.n_trees, max(forest.n_trees // 3, ENOUGH_TREES))
     smaller = replace(bagging, eligible=bagging.eligible[~is_held_out])
     trees = grow_forest(smaller, range(fold * count, (fold + 1) * count), n_threads, lambda _: None)
     return replace(forest, trees=Bagged.join(trees))

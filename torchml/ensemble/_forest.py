@@ -36,7 +36,7 @@ class ForestRegressor(ForestQueries):
         min_samples_split: float = 2,
         min_samples_leaf: float | str = "auto",
         min_weight_fraction_leaf: float = 0.0,
-        max_features: float | str | None = 0.7,
+        max_features: float | str | None = 1.0,
         max_leaf_nodes: int | None = None,
         min_impurity_decrease: float = 0.0,
         ccp_alpha: float = 0.0,
@@ -170,7 +170,7 @@ min_impurity_decrease, ccp_alpha
         As for `torchml.tree.DecisionTreeRegressor`.
     min_samples_leaf : int, float or "auto", default="auto"
         The fewest distinct drawn rows, or the least fraction of all rows, in a leaf. "auto" is 3.
-    max_features : int, float, "sqrt", "log2" or None, default=0.7
+    max_features : int, float, "sqrt", "log2" or None, default=1.0
         How many features are tried at each node.
     bootstrap : bool, default=True
         Whether each tree draws its rows with replacement, or takes them all.

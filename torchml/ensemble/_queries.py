@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.utils import Tags
 
-from torchml._inputs import check_integer, check_levels, check_targets
+from torchml._inputs import MAX_ROWS, check_integer, check_levels, check_targets
 from torchml._outputs import deliver, deliver_indices
 from torchml._scores import explained_share
 from torchml._state import Fitted
@@ -83,7 +83,7 @@ class ForestQueries(Model):
         fitted = self._require_fit()
         forest = fitted.state.forest
         most, mixture = (
-            check_integer(n_neighbors, "n_neighbors", 1, len(forest.y)),
+            check_integer(n_neighbors, "n_neighbors", 1, MAX_ROWS),
             forest.row_mixture,
         )
         found = self._query(fitted, X, lambda leaves: np.stack(mixture.heaviest(leaves, most), 1))
