@@ -78,5 +78,8 @@ def _as_float(value: Any, name: str) -> float:
         value = value[()]
     if isinstance(value, bool) or not isinstance(value, Real):
         raise TypeError(f"{name} must be a number, got {value!r}.")
-    # A float32 0.9 means 0.9, not 0.89999998: it must meet the same steps of a distribution.
-    return float(str(value) if isinstance(value, np.float32) else value)
+    try:
+        # A float32 0.9 means 0.9, not 0.89999998: it must meet the same steps of a distribution.
+        return float(str(value) if isinstance(value, np.float32) else value)
+    except OverflowError:
+        raise ValueError(f"{name} is too large for a float.") from None
