@@ -16,13 +16,20 @@ def explained_share(
     """
     if weights is not None:
         weights = np.broadcast_to((weights / weights.max())[..., None], y.shape)
+    if max(np.abs(y).max(), np.abs(predicted).max()) > 1e280:  # differences would overflow
+        y, predicted = y * 2.0**-64, predicted * 2.0**-64
     if levels is None:
         loss, baseline = _squared_losses(y, predicted, weights)
     else:
         loss, baseline = _pinball_losses(y, predicted, np.array(levels), weights)
+    return share_removed(loss, baseline)
+
+
+def share_removed(loss: np.ndarray, baseline: np.ndarray) -> float:
     # As in scikit-learn, a constant y scores 1 if it is met exactly and 0 otherwise.
-    lost = np.divide(loss, baseline, out=(loss != 0).astype(float), where=baseline != 0)
-    return float(1 - lost.mean())
+    with np.errstate(over="ignore"):
+        lost = np.divide(loss, baseline, out=(loss != 0).astype(float), where=baseline != 0)
+        return float(1 - lost.mean())
 
 
 def _squared_losses(
@@ -39,7 +46,9 @@ def _squared_losses(
     # In units of the largest deviation, the squares neither overflow nor vanish.
     unit = np.abs(spread).max(-2, keepdims=True)
     unit[unit == 0] = 1
-    loss = np.average(((y - predicted) / unit) ** 2, -2, weights)
+    with np.errstate(over="ignore"):
+        squares = np.minimum(((y - predicted) / unit) ** 2, np.finfo(float).max)
+        loss = np.average(squares, -2, weights)
     return loss, np.average((spread / unit) ** 2, -2, weights)
 
 

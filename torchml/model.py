@@ -2,6 +2,7 @@
 
 import math
 import os
+from functools import partial
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -9,12 +10,16 @@ from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
 from torchml import _saving
+from torchml._cluster.lazy import predict_lazily
+from torchml._cluster.partitions import Partitions
+from torchml._cluster.scores import score_partitions
 from torchml._inputs import (
     as_numbers,
     check_coverage,
     check_levels,
     check_option,
     check_sample_weight,
+    is_dask,
 )
 from torchml._inputs.targets import check_finite
 from torchml._module import FittedModule
@@ -29,7 +34,8 @@ class Model(RegressorMixin, FittedModule):
     """Base of every model: a `torch.nn.Module` and a scikit-learn regressor.
 
     A tensor `X` gives tensors on its device, in the wider of its own and the fitted `y`'s
-    floating dtypes and at least float32. Any other `X` gives NumPy arrays.
+    floating dtypes and at least float32. A Dask array or frame gives lazy Dask arrays, and any
+    other `X` NumPy arrays.
 
     Attributes
     ----------
@@ -98,6 +104,8 @@ class Model(RegressorMixin, FittedModule):
             axis, in the order given.
         """
         fitted = self._require_fit()
+        if is_dask(X):
+            return predict_lazily(partial(self.predict, quantiles=quantiles), X)
         if quantiles is None:
             return _deliver_rows(self._predict_point(fitted, X), X, fitted)
         levels, bare = check_levels(quantiles)
@@ -150,13 +158,11 @@ class Model(RegressorMixin, FittedModule):
             (and over the tasks of a batch).
         """
         fitted = self._require_fit()
-        if fitted.levels is None:
-            predicted = deliver(self._predict_point(fitted, X), None, fitted.target)
-            shape = predicted.shape
-        else:
-            quantiles = self._quantiles_in_order(fitted, X, list(fitted.levels))
-            predicted = deliver(quantiles, None, fitted.target)
-            shape = predicted.shape[:-1]
+        if is_dask(X):
+            partitions = Partitions.align(X, y, sample_weight)
+            return score_partitions(self._predict_scored, partitions, fitted.levels)
+        predicted = self._predict_scored(X, fitted)
+        shape = predicted.shape if fitted.levels is None else predicted.shape[:-1]
         weights = check_sample_weight(sample_weight, shape[:-1])
         return explained_share(_true_targets(y, shape), predicted, fitted.levels, weights)
 
@@ -191,6 +197,14 @@ class Model(RegressorMixin, FittedModule):
         tags.target_tags.multi_output = True
         return tags
 
+    def _predict_scored(self, X: Any, fitted: Fitted | None = None) -> np.ndarray:
+        """Return the mean (..., rows, outputs), or the trained levels on a further axis."""
+        fitted = fitted or self._require_fit()
+        if fitted.levels is None:
+            return deliver(self._predict_point(fitted, X), None, fitted.target)
+        quantiles = self._quantiles_in_order(fitted, X, list(fitted.levels))
+        return deliver(quantiles, None, fitted.target)
+
     def _quantiles_in_order(self, fitted: Fitted, X: Any, levels: list[float]) -> Array:
         rising = sorted(set(levels))
         values = self._predict_quantiles(fitted, X, np.array(rising))
@@ -199,6 +213,10 @@ class Model(RegressorMixin, FittedModule):
     def _interval(self, X: Any, coverage: float, side: Side, **options: Any) -> tuple[Any, Any]:
         """Do the work of `predict_interval`, passing a subclass's `options` to its hook."""
         fitted = self._require_fit()
+        if is_dask(X):
+            if given := [name for name, value in options.items() if value is not None]:
+                raise TypeError(f"{given[0]} cannot be used with a Dask X. Use map_partitions.")
+            return predict_lazily(partial(self._interval, coverage=coverage, side=side), X)
         outside = min(1 - check_coverage(coverage), math.nextafter(1, 0))
         check_option(side, "side", ("both", "upper", "lower"))
         below = outside / 2 if side == "both" else outside if side == "lower" else 0.0

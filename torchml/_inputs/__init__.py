@@ -8,7 +8,7 @@ from torchml._inputs.arguments import (
     check_option,
     check_real,
 )
-from torchml._inputs.arrays import MAX_ROWS, Features, check_row_count
+from torchml._inputs.arrays import MAX_ROWS, Features, check_row_count, is_dask
 from torchml._inputs.schema import Feature, Schema
 from torchml._inputs.targets import Target, as_numbers, check_sample_weight, check_targets
 
@@ -28,4 +28,5 @@ __all__ = [
     "check_row_count",
     "check_sample_weight",
     "check_targets",
+    "is_dask",
 ]

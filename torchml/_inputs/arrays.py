@@ -19,12 +19,18 @@ def check_row_count(n_rows: int, name: str = "X") -> None:
         raise ValueError(f"{name} has {n_rows:,} rows; the limit is {MAX_ROWS:,} (2**31 - 2).")
 
 
+def is_dask(values: Any) -> bool:
+    """Whether the values are a Dask collection. This does not import Dask."""
+    return type(values) is not np.ndarray and hasattr(type(values), "__dask_graph__")
+
+
 def refuse_dask(values: Any, name: str) -> None:
     """Refuse a Dask collection, which converting would pull into this process."""
-    if hasattr(type(values), "__dask_graph__"):
+    if is_dask(values):
         raise TypeError(
-            f"{name} is a Dask collection, which is not supported. "
-            f"If it fits in memory, pass {name}.compute()."
+            f"{name} is a Dask collection, but this call needs all of it in memory. If it fits, "
+            f"pass {name}.compute(). With a Dask X, Ridge, RandomForestRegressor and "
+            "ExtraTreesRegressor can fit, and every model can predict and score."
         )
 
 

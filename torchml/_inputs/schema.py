@@ -27,7 +27,7 @@ from torchml._inputs.columns import KINDS, NUMBER, Column, describe
 from torchml._inputs.tables import Contents, Table, as_table, plain_name
 from torchml._inputs.zones import find_zone
 
-_CELL_ERRORS = (TypeError, ValueError, OverflowError)
+CELL_ERRORS = (TypeError, ValueError, OverflowError)
 
 
 class Feature(NamedTuple):
@@ -59,11 +59,10 @@ class Schema:
         table = _frame_as_table(X)
         if table is None:
             features = _as_features(X)
-            _check_not_empty(features.shape)
+            check_not_empty(features.shape)
             return cls(features.shape[1]), features
-        _check_not_empty((table.n_rows, table.n_columns))
-        names = tuple(map(plain_name, table.names or ()))
-        _check_distinct(list(map(str, names)))
+        check_not_empty((table.n_rows, table.n_columns))
+        names = read_names(table)
         numbers = table.numbers()
         if numbers is not None:
             return cls(len(names), names, tuple(map(describe, numbers.T))), numbers
@@ -195,12 +194,18 @@ class Schema:
                 by_feature[i], *derived = (
                     [np.nan] if column.kind == "empty" else column.encode(read(i))
                 )
-            except _CELL_ERRORS as error:
-                raise _naming_column(error, self.names[i] if self.names else i) from error
+            except CELL_ERRORS as error:
+                raise naming_column(error, self.names[i] if self.names else i) from error
             for feature in derived:
                 by_feature[next_derived] = feature
                 next_derived += 1
         return by_feature.T
+
+
+def read_names(table: Table) -> tuple[str | int, ...]:
+    names = tuple(map(plain_name, table.names or ()))
+    _check_distinct(list(map(str, names)))
+    return names
 
 
 def _frame_as_table(X: Any) -> Table | None:
@@ -211,11 +216,11 @@ def _study(table: Table, position: int, name: str | int) -> tuple[Contents, Colu
     try:
         contents = table.column(position)
         return contents, describe(contents)
-    except _CELL_ERRORS as error:
-        raise _naming_column(error, name) from error
+    except CELL_ERRORS as error:
+        raise naming_column(error, name) from error
 
 
-def _naming_column(error: Exception, name: str | int) -> Exception:
+def naming_column(error: Exception, name: str | int) -> Exception:
     kind = TypeError if isinstance(error, TypeError) else ValueError
     return kind(f"In column {name!r} of X: {str(error).rstrip('.')}.")
 
@@ -236,7 +241,7 @@ def _as_matrix(X: Any) -> np.ndarray:
     return array
 
 
-def _check_not_empty(shape: tuple[int, ...]) -> None:
+def check_not_empty(shape: tuple[int, ...]) -> None:
     for count, noun in zip(shape, ("sample", "feature"), strict=True):
         if count == 0:
             raise ValueError(f"X has 0 {noun}(s) (shape={shape}) while a minimum of 1 is required.")

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from joblib import Parallel, delayed
 
+from torchml._cluster.tasks import dask_backend, map_on_cluster
 from torchml._threads import Lease
 from torchml.tree._grow import grow
 from torchml.tree._nodes import Nodes
@@ -77,13 +79,20 @@ def grow_forest(
 
     `report` is told how many more are done.
     """
+    if cluster := dask_backend():
+        n_threads = cluster.effective_n_jobs(-1) or 1
     cells = len(bagging.eligible) * len(bagging.sample.features)
     per_job = max(min(CELLS_PER_JOB // cells, len(indices) // (2 * n_threads)), 1)
     jobs = [indices[start : start + per_job] for start in range(0, len(indices), per_job)]
-    parallel = Parallel(n_threads, prefer="threads", return_as="generator", batch_size=1)
     trees: list[Bagged] = []
     with Lease() as lease:
-        for grown in parallel(delayed(bagging.grow_trees)(job, lease) for job in jobs):
+        grow_trees = partial(bagging.grow_trees, lease=lease)
+        if cluster:
+            results = map_on_cluster(cluster, grow_trees, jobs)
+        else:
+            parallel = Parallel(n_threads, prefer="threads", return_as="generator", batch_size=1)
+            results = parallel(map(delayed(grow_trees), jobs))
+        for grown in results:
             trees += grown
             report(len(grown))
     return trees

@@ -7,8 +7,10 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from tqdm.auto import tqdm
 
-from torchml._inputs import MAX_ROWS, Schema, Target, check_flag, check_integer, check_real
-from torchml._state import Fitted, fetch
+from torchml._cluster.pool import count_weighted, draw_pool
+from torchml._cluster.survey import read_partitions
+from torchml._inputs import MAX_ROWS, Schema, Target, check_flag, check_integer, check_real, is_dask
+from torchml._state import Fitted, fetch, fetch_array
 from torchml.ensemble._bagging import Bagged, Bagging, grow_forest
 from torchml.ensemble._calibration import Calibration, calibrate
 from torchml.ensemble._distribution import Forest
@@ -19,6 +21,8 @@ from torchml.tree._sample import Sample
 from torchml.tree._training import Training
 
 AUTO_ROWS = 3
+# The most rows of Dask data that a forest keeps, unless `max_samples` asks for more.
+POOL_ROWS = 100_000
 
 
 class ForestRegressor(ForestQueries):
@@ -71,12 +75,13 @@ class ForestRegressor(ForestQueries):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         levels, n_threads = trained_levels(self), self._count_threads()
         n_trees = check_integer(self.n_estimators, "n_estimators", 1, 2**24)
-        data = Training.read(X, y, sample_weight)
+        kept = self._fitted if check_flag(self.warm_start, "warm_start") else None
+        seed = kept.state.seed if kept else draw_seed(self.random_state)
+        data, positions, n_rows = self._read(X, y, sample_weight, seed)
         digests = data.digests()
         digest = int(digests @ np.arange(1, 2 * len(digests), 2, dtype=np.uint64))
         earlier = self._earlier_state(data, digest, n_trees)
-        seed = earlier.seed if earlier else draw_seed(self.random_state)
-        bagging = self._plan(data.presort(n_threads), seed)
+        bagging = self._plan(data.presort(n_threads), seed, n_rows)
         trees = [earlier.forest.trees] if earlier else []
         indices = range(earlier.forest.n_trees if earlier else 0, n_trees)
         with tqdm(total=len(indices), unit="tree", disable=not self.verbose) as progress:
@@ -84,12 +89,31 @@ class ForestRegressor(ForestQueries):
         forest = Forest(Bagged.join(trees), data.y.copy(), data.weights)
         del trees
         calibration = calibrate(forest, bagging, digests, n_threads)
-        state = ForestState(forest, calibration, plain_level(levels), bagging.seed, digest)
+        state = ForestState(forest, calibration, plain_level(levels), seed, digest, positions)
         _ = forest.mixtures, forest.trees.nodes.router  # so the first prediction is quick too
         return self._commit(Fitted(data.schema, data.target, state, levels))
 
-    def _plan(self, sample: Sample, seed: int) -> Bagging:
-        """Check the parameters, and settle how each tree is drawn and grown."""
+    def _read(
+        self, X: Any, y: Any, sample_weight: Any, seed: int
+    ) -> tuple[Training, np.ndarray | None, int | None]:
+        """Return the training rows. For a sample, add its positions and the size of the whole."""
+        if not is_dask(X):
+            return Training.read(X, y, sample_weight), None, None
+        schema, partitions = read_partitions(X, y, sample_weight)
+        counts = count_weighted(partitions, sample_weight is not None)
+        draws = 0 if self.max_samples is None else self._draws_per_row(sum(counts)) or 0
+        size = max(POOL_ROWS, round(draws * sum(counts)))
+        features, labels, positions = draw_pool(schema, partitions, counts, size, seed)
+        data = Training.read(features, labels.y, labels.weights)
+        data = data._replace(schema=schema, target=labels.target)
+        whole = len(positions) == partitions.spans[-1].stop
+        return (data, None, None) if whole else (data, positions, sum(counts))
+
+    def _plan(self, sample: Sample, seed: int, n_rows: int | None = None) -> Bagging:
+        """Check the parameters, and settle how each tree is drawn and grown.
+
+        `n_rows` is the size of the data, if the sample is only a part of it.
+        """
         rules = read_rules(
             self,
             sample,
@@ -98,9 +122,10 @@ class ForestRegressor(ForestQueries):
             auto_leaf=AUTO_ROWS,
             auto_significance=0.0,
         )
-        return Bagging(
-            sample, rules, seed, self._draws_per_row(len(sample.rows)), np.sort(sample.rows)
-        )
+        draws = self._draws_per_row(n_rows or len(sample.rows))
+        if n_rows and draws and self.max_samples is not None:
+            draws *= n_rows / len(sample.rows)
+        return Bagging(sample, rules, seed, draws, np.sort(sample.rows))
 
     def _draws_per_row(self, n_rows: int) -> float | None:
         oob_score = check_flag(self.oob_score, "oob_score")
@@ -118,7 +143,7 @@ class ForestRegressor(ForestQueries):
 
     def _earlier_state(self, data: Training, digest: int, n_trees: int) -> ForestState | None:
         """Return the fit that a warm start adds trees to."""
-        if not check_flag(self.warm_start, "warm_start") or self._fitted is None:
+        if not self.warm_start or self._fitted is None:
             return None
         earlier = self._fitted.state
         same = (
@@ -142,6 +167,8 @@ class ForestRegressor(ForestQueries):
     def _export_state(self, fitted: Fitted) -> dict[str, Any]:
         state = fitted.state
         numbers = {"level": state.level, "seed": state.seed, "digest": state.digest}
+        if state.positions is not None:
+            numbers["positions"] = state.positions
         return {**state.forest.export(), **state.calibration.export(), **numbers}
 
     def _restore_state(self, saved: dict[str, Any], schema: Schema, target: Target) -> Fitted:
@@ -152,6 +179,9 @@ class ForestRegressor(ForestQueries):
             check_integer(saved["seed"], "seed"),
             fetch(saved, "digest", int),
         )
+        if "positions" in saved:
+            positions = fetch_array(saved, "positions", np.int64, (len(state.forest.y),))
+            state = state._replace(positions=positions)
         return Fitted(schema, target, state)
 
 
@@ -175,7 +205,8 @@ min_impurity_decrease, ccp_alpha
     bootstrap : bool, default=True
         Whether each tree draws its rows with replacement, or takes them all.
     max_samples : int or float, optional
-        The number of draws for each tree, or their ratio to the number of rows.
+        The number of draws for each tree, or their ratio to the number of rows. Of a Dask `X`, all
+        trees draw from one uniform sample of 100,000 rows, or of this many if that is more.
     oob_score : bool, default=False
         Whether to offer `oob_prediction_` and `oob_score_`.
     warm_start : bool, default=False

@@ -1,12 +1,14 @@
 """All that a fitted forest can say about a row."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.utils import Tags
 
-from torchml._inputs import MAX_ROWS, check_integer, check_levels, check_targets
+from torchml._cluster.lazy import predict_lazily
+from torchml._inputs import MAX_ROWS, check_integer, check_levels, check_targets, is_dask
 from torchml._outputs import deliver, deliver_indices
 from torchml._scores import explained_share
 from torchml._state import Fitted
@@ -19,6 +21,10 @@ from torchml.tree._training import column_importances
 
 # Stands for the training rows, each seen only by the trees that did not draw it.
 OUT_OF_BAG = object()
+_ROWS_NOT_KEPT = (
+    "This forest kept a sample of its Dask data, so it has no out-of-bag value for each row. "
+    "Use oob_score_, or predict rows that were held out."
+)
 
 
 class ForestState(NamedTuple):
@@ -27,6 +33,7 @@ class ForestState(NamedTuple):
     level: float | None  # of the plain prediction; None for the mean
     seed: int
     digest: int  # of the training data, by which a warm start knows it
+    positions: np.ndarray | None = None  # of the forest's rows in Dask data, if it has only some
 
 
 class ForestQueries(Model):
@@ -38,6 +45,8 @@ class ForestQueries(Model):
     def predict_mean(self, X: Any) -> Any:
         """Return the mean of each row's predicted distribution, in the shape of `predict(X)`."""
         fitted = self._require_fit()
+        if is_dask(X):
+            return predict_lazily(self.predict_mean, X)
         return _deliver(self._means(fitted, X), X, fitted)
 
     def cdf(self, X: Any, y: Any) -> Any:
@@ -81,18 +90,25 @@ class ForestQueries(Model):
             distribution. Where fewer rows share a leaf with the row, -1 and 0 fill the rest.
         """
         fitted = self._require_fit()
-        forest = fitted.state.forest
+        if is_dask(X):
+            return predict_lazily(partial(self.neighbors, n_neighbors=n_neighbors), X)
+        forest, positions = fitted.state.forest, fitted.state.positions
         most, mixture = (
             check_integer(n_neighbors, "n_neighbors", 1, MAX_ROWS),
             forest.row_mixture,
         )
         found = self._query(fitted, X, lambda leaves: np.stack(mixture.heaviest(leaves, most), 1))
         weights = deliver(found[:, 1] / forest.n_trees, X, fitted.target)
-        return deliver_indices(found[:, 0], X), weights
+        rows = found[:, 0].astype(np.int64)
+        if positions is not None:
+            rows = np.where(rows < 0, -1, positions[rows])
+        return deliver_indices(rows, X), weights
 
     def leaf_indices(self, X: Any) -> Any:
         """Return the node number (rows, trees) of the leaf that each row reaches in each tree."""
         fitted = self._require_fit()
+        if is_dask(X):
+            return predict_lazily(self.leaf_indices, X)
         roots = fitted.state.forest.trees.nodes.roots
         return deliver_indices(self._query(fitted, X, lambda leaves: leaves - roots), X)
 
@@ -103,12 +119,15 @@ class ForestQueries(Model):
         """
         if not len(self._require_fit().state.forest.trees.outside):
             raise ValueError("No row is out of bag: fit with bootstrap=True and more trees.")
+        if self._require_fit().state.positions is not None:
+            raise ValueError(_ROWS_NOT_KEPT)
         check_levels(quantiles)
         return self.predict(OUT_OF_BAG, quantiles)
 
     @property
     def oob_prediction_(self) -> np.ndarray:
-        self._require_oob_score()
+        if self._require_oob_score().state.positions is not None:
+            raise AttributeError(_ROWS_NOT_KEPT)
         return self.predict(OUT_OF_BAG)
 
     @property

@@ -2,11 +2,13 @@
 
 from typing import Any, Self
 
+from torchml._inputs import is_dask
 from torchml._state import Fitted
 from torchml.linear_model._algebra import beside
 from torchml.linear_model._base import LinearModel, naming_columns
 from torchml.linear_model._data import Data, read_alpha, read_training
 from torchml.linear_model._fitting import needs_gradients, solve_rows, tie_to_inputs
+from torchml.linear_model._partitioned import digest_partitions
 from torchml.linear_model._solve import Digest, can_bear, digest_rows, solve_digest
 from torchml.linear_model._state import moved_beside
 
@@ -65,7 +67,8 @@ class Ridge(LinearModel):
         Parameters
         ----------
         X : array, tensor, sparse matrix or data frame of shape (rows, d)
-            The features. A tensor (..., rows, d) is a batch of tasks.
+            The features. A tensor (..., rows, d) is a batch of tasks. A Dask array or frame is
+            summarised partition by partition.
         y : array-like of shape (..., rows) or (..., rows, outputs)
             The targets.
         sample_weight : array-like of shape (..., rows), optional
@@ -76,6 +79,8 @@ class Ridge(LinearModel):
         Ridge
             This model.
         """
+        if is_dask(X):
+            return self._fit_partitions(X, y, sample_weight)
         settings, data = self._settings(), read_training(X, y, sample_weight)
         alpha, given = read_alpha(self.alpha, data), (X, y, sample_weight, self.alpha)
         with naming_columns(data.schema):
@@ -115,6 +120,16 @@ class Ridge(LinearModel):
             digest = earlier.merge(digest)
         solution, digest = solve_digest(digest, alpha, settings)
         return self._keep(X, data, solution, digest=digest, streaming=True)
+
+    def _fit_partitions(self, X: Any, y: Any, sample_weight: Any) -> Self:
+        settings = self._settings()
+        if settings.solver == "cg":
+            raise ValueError("solver='cg' needs all rows at once. Use another for a Dask X.")
+        if needs_gradients(y, sample_weight, self.alpha):
+            raise ValueError("No gradients flow with a Dask X: detach alpha, y and sample_weight.")
+        data, digest = digest_partitions(X, y, sample_weight, settings.fit_intercept)
+        solution, digest = solve_digest(digest, read_alpha(self.alpha, data), settings)
+        return self._keep(X, data, solution, digest=digest)
 
 
 def _earlier_rows(fitted: Fitted, data: Data, fit_intercept: bool) -> Digest:
