@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from sklearn.exceptions import NotFittedError
 
+from torchml.conformal import ConformalRegressor
 from torchml.linear_model import Ridge
 from torchml.tree import DecisionTreeRegressor, export_text
 
@@ -119,3 +120,9 @@ def test_bad_arguments():
     for name, value in bad.items():
         with pytest.raises(ValueError, match=name):
             export_text(grown([0, 1], [0, 1]), **{name: value})
+
+
+def test_a_calibrated_tree_is_refused_with_the_way_to_its_tree():
+    wrapper = ConformalRegressor(DecisionTreeRegressor())
+    with pytest.raises(TypeError, match="Pass its model_"):
+        export_text(wrapper)

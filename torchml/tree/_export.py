@@ -91,7 +91,9 @@ def describe_nodes(
 ) -> dict[int, Node]:
     """Describe the nodes down to `max_depth`, by number: parents come before their children."""
     if not isinstance(model, DecisionTreeRegressor):
-        raise TypeError(f"model must be a DecisionTreeRegressor, got {type(model).__name__}.")
+        wraps_tree = isinstance(getattr(model, "model", None), DecisionTreeRegressor)
+        hint = " Pass its model_ for the tree inside." if wraps_tree else ""
+        raise TypeError(f"model must be a DecisionTreeRegressor, got {type(model).__name__}.{hint}")
     fitted = model._require_fit()
     tree, depth = Tree(fitted.state, fitted.schema), fitted.state.nodes.depth
     limit = tree.max_depth if max_depth is None else check_integer(max_depth, "max_depth")
