@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from torchml._state import flatten, read_outline, reading, unflatten
+from torchml._state import flatten, raise_if_out_of_memory, read_outline, reading, unflatten
 
 if TYPE_CHECKING:
     from torchml.model import Model
@@ -111,9 +111,8 @@ def _checksum(data: memoryview) -> bytes:
 def _unpack(archive: bytes, source: str) -> Any:
     try:
         return torch.load(io.BytesIO(archive), map_location="cpu", weights_only=True)
-    except MemoryError:
-        raise
     except Exception as error:  # torch raises a dozen kinds, depending on where the damage is
+        raise_if_out_of_memory(error)
         raise ValueError(f"{source} is truncated, damaged or not a torchml model.") from error
 
 

@@ -18,6 +18,9 @@ State = TypeVar("State")
 # The name torch gives to the entry of a state_dict that is neither parameter nor buffer.
 OUTLINE = "_extra_state"
 
+# No weight, loss or scaled target of a fit comes near this, and sums of smaller ones cannot overflow.
+HUGE = 1e250
+
 # The only classes that saved state can name, with the modules that export them.
 MODEL_MODULES = {
     "DecisionTreeRegressor": "torchml.tree",
@@ -53,6 +56,16 @@ def fetch_array(
     _check_layout(name, array, [np.dtype(dtype)], shape)
     array = np.require(array, requirements=["C", "A", "E"]).view()
     array.flags.writeable = False
+    return array
+
+
+def fetch_within(
+    saved: Mapping[str, Any], name: str, shape: tuple[int | None, ...], low: float, high: float
+) -> np.ndarray:
+    """Return a float64 array of untrusted state whose values all lie in a closed range."""
+    array = fetch_array(saved, name, np.float64, shape)
+    if not ((array >= low) & (array <= high)).all():
+        raise ValueError(f"{name!r} holds a value out of range")
     return array
 
 
@@ -95,7 +108,16 @@ def reading(source: str) -> Iterator[None]:
         TypeError,
         ValueError,
     ) as error:
+        raise_if_out_of_memory(error)
         raise ValueError(f"{source} does not hold a valid model: {error}") from error
+
+
+def raise_if_out_of_memory(error: Exception) -> None:
+    """Keep a lack of memory from passing for damage. On the CPU, torch has no class for it."""
+    if isinstance(error, MemoryError | torch.OutOfMemoryError):
+        raise error
+    if isinstance(error, RuntimeError) and "DefaultCPUAllocator" in str(error):
+        raise MemoryError(str(error)) from error
 
 
 def flatten(value: Any) -> dict[str, torch.Tensor]:

@@ -8,7 +8,7 @@ from sklearn.utils import Tags
 from tqdm.auto import tqdm
 
 from torchml._inputs import Features, Schema, Target, check_integer, check_levels
-from torchml._state import Fitted, fetch, fetch_array
+from torchml._state import HUGE, Fitted, fetch, fetch_within
 from torchml._threads import count_threads
 from torchml.ensemble._bagging import Bagged, grow_forest
 from torchml.ensemble._calibration import (
@@ -175,7 +175,7 @@ class AutoQuantileForest(Model):
         usable = all(0 < output.scale < np.inf for output in outputs)
         if len(outputs) != target.n_outputs or level is None or not usable:
             raise ValueError("an output lacks its model, its level or its scale")
-        gains = fetch_array(saved, "gains", np.float64, (schema.n_features,))
+        gains = fetch_within(saved, "gains", (schema.n_features,), 0, HUGE)
         return Fitted(schema, target, AutoState(outputs, level, gains))
 
     def __sklearn_tags__(self) -> Tags:

@@ -9,7 +9,7 @@ import numpy as np
 
 from torchml import _predictor
 from torchml._inputs import Features, Target
-from torchml._state import fetch_array
+from torchml._state import HUGE, fetch_array, fetch_within
 from torchml._threads import thread_map
 from torchml.ensemble._bagging import Bagged
 from torchml.tree._fitted import restore_targets
@@ -119,5 +119,5 @@ class Forest:
         if weights is not None and not weights.take(members).all():
             raise ValueError("a leaf holds a row without weight")
         outside = fetch_array(saved, "outside", np.int32, (None,))  # checked where it is used
-        gains = fetch_array(saved, "gains", np.float64, category_counts.shape)
+        gains = fetch_within(saved, "gains", category_counts.shape, 0, HUGE)
         return cls(Bagged(nodes, members, counts, outside, gains), y, weights)

@@ -9,7 +9,7 @@ from scipy import sparse
 from scipy.optimize import nnls
 
 from torchml._inputs import Features
-from torchml._state import fetch, fetch_array
+from torchml._state import HUGE, fetch, fetch_within
 from torchml.ensemble._distribution import Forest
 from torchml.ensemble._forest import ExtraTreesRegressor, ForestRegressor, RandomForestRegressor
 from torchml.ensemble._trend import Trend
@@ -18,6 +18,7 @@ from torchml.metrics import pinball_loss
 JUDGED_LEVELS = np.array([0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95])
 MOST_JUDGES = 10_000  # rows
 BLEND_STEPS = 10
+MOST_PULL = 2
 
 
 class Member(NamedTuple):
@@ -127,9 +128,12 @@ class Stack:
             {name: fetch(saved[part], name, float) for name in saved[part]}
             for part in ("pulls", "shares")
         )
-        mean, limits = fetch(saved, "mean", float), fetch_array(saved, "limits", np.float64, (2,))
-        finite = np.isfinite([mean, *limits, *pulls.values(), *shares.values()]).all()
-        if not (finite and shares and {*pulls, *shares} == {"trend", *forests} > set(shares)):
+        mean, limits = fetch(saved, "mean", float), fetch_within(saved, "limits", (2,), -HUGE, HUGE)
+        largest = [abs(mean), *(np.abs(forest.y).max() for forest in forests.values())]
+        in_range = all(value < HUGE for value in largest) and all(
+            0 <= weight <= MOST_PULL for weight in (*pulls.values(), *shares.values())
+        )
+        if not (in_range and shares and {*pulls, *shares} == {"trend", *forests} > set(shares)):
             raise ValueError("the weights of the stack do not match its forests")
         trend = Trend.restore(saved["trend"], len(category_counts))
         return cls(trend, forests, mean, pulls, shares, limits)
@@ -193,7 +197,7 @@ def _pull_together(
     roots = np.ones(len(y)) if weights is None else np.sqrt(weights / weights.max())
     roots /= np.abs(y).max() or 1
     # Few or weak guesses can call for any multiple, which new rows would not bear out.
-    pulls = nnls(matrix * roots[:, None], y * roots, maxiter=1000)[0].clip(max=2)
+    pulls = nnls(matrix * roots[:, None], y * roots, maxiter=1000)[0].clip(max=MOST_PULL)
     return {k: float(pull) for k, pull in zip(guesses, pulls, strict=True) if pull}, matrix @ pulls
 
 

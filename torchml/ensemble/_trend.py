@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from torchml._inputs import Features
-from torchml._state import fetch_array
+from torchml._state import HUGE, fetch_array
 from torchml.linear_model import Ridge, RidgeCV
 
 MOST_SPARSE_COLUMNS = 256
 MOST_CATEGORIES = 32  # of a column; the rarer ones share the intercept
+MOST_DEVIATIONS = 1e6
 FOLDS = 5
 ALPHAS = np.logspace(-6, 4, 21)
 
@@ -59,8 +60,10 @@ class Trend:
 
     def _terms(self, X: Features) -> np.ndarray:
         values = _columns(X, self.feature)
-        numbers = (values.clip(*self.limits) / 2 - self.centre / 2) / self.spread * 2
-        numbers[np.isnan(numbers)] = 0
+        with np.errstate(over="ignore", invalid="ignore"):
+            numbers = (values.clip(*self.limits) / 2 - self.centre / 2) / self.spread * 2
+        # No training value lies that many deviations out; rounding or a damaged file put it there.
+        numbers[~(np.abs(numbers) < MOST_DEVIATIONS)] = 0
         return np.where(np.isnan(self.code), numbers, values == self.code)
 
     def export(self) -> dict[str, Any]:
@@ -80,7 +83,7 @@ class Trend:
             "weight": (n + 1,),
         }
         arrays = {name: fetch_array(saved, name, np.float64, shapes[name]) for name in shapes}
-        if not (np.isfinite(arrays["weight"]).all() and (arrays["spread"] > 0).all()):
+        if not ((np.abs(arrays["weight"]) < HUGE).all() and (arrays["spread"] > 0).all()):
             raise ValueError("the trend is not finite")
         return cls(feature, **arrays)
 

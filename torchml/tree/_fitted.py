@@ -9,7 +9,7 @@ import numpy as np
 
 from torchml import _predictor
 from torchml._inputs import Features, Schema, Target
-from torchml._state import fetch, fetch_array
+from torchml._state import HUGE, fetch, fetch_array, fetch_within
 from torchml.tree._nodes import Nodes, offsets_of, stretches
 from torchml.tree._pools import Pools, pool_means
 
@@ -109,7 +109,7 @@ class FittedTree:
     def _bounds(self, below: float, above: float) -> np.ndarray:
         """Take each leaf's interval from the nearest node above it that has rows enough."""
         tails = np.array([below, above])
-        with np.errstate(divide="ignore", invalid="ignore"):
+        with np.errstate(all="ignore"):
             rows = np.nan_to_num(self.share**2 / self.nodes.add_up(self.concentration), posinf=0)
         # A new row is equally likely to fall in each of the n + 1 gaps between n others.
         ranks = np.floor(tails * (rows[:, None] + 1) - OPTIMISM + 1e-9)
@@ -170,13 +170,13 @@ class FittedTree:
         if weights is not None and not weights.all():
             raise ValueError("a leaf holds a row without weight")
         concentration, is_leaf = np.zeros(len(nodes)), nodes.feature < 0
-        concentration[is_leaf] = fetch_array(saved, "concentration", np.float64, (is_leaf.sum(),))
+        concentration[is_leaf] = fetch_within(saved, "concentration", (is_leaf.sum(),), 0, 2)
         units = [
             fetch(saved, name, float) for name in ("scale", "loss_per_impurity", "total_weight")
         ]
-        if not (min(units) > 0 and (concentration >= 0).all()):
+        if not all(unit > 0 for unit in units):
             raise ValueError("a scale or a weight is not positive")
-        loss = fetch_array(saved, "loss", np.float64, (len(nodes),))
+        loss = fetch_within(saved, "loss", (len(nodes),), -HUGE, HUGE)
         directions = fetch_array(saved, "directions", np.int8, (schema.n_features,))
         level = restore_level(saved)
         return cls(
@@ -205,10 +205,7 @@ def restore_targets(
         raise ValueError("a training target is not finite")
     if saved["weights"] is None:
         return y, None
-    weights = fetch_array(saved, "weights", np.float64, (len(y),))
-    if not ((weights >= 0) & (weights < 1e200)).all():
-        raise ValueError("a training weight is out of range")
-    return y, weights
+    return y, fetch_within(saved, "weights", (len(y),), 0, HUGE)
 
 
 def _read(outputs: list[Pools], pools: np.ndarray, levels: np.ndarray) -> np.ndarray:

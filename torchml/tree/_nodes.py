@@ -110,7 +110,7 @@ class Nodes:
         gains = np.zeros(len(self))
         splits = np.flatnonzero(self.feature >= 0)
         gains[splits] = loss[splits] - loss[splits + 1] - loss[self.right[splits]]
-        gains[gains < 1e-13 * loss] = 0
+        gains[gains < 1e-13 * abs(loss)] = 0
         return gains
 
     def feature_gains(self, loss: np.ndarray) -> np.ndarray:

@@ -47,9 +47,11 @@ class Tree:
         self.feature = _read_only(nodes.feature.astype(np.intp))
         self.threshold = _read_only(np.where(nodes.code_counts > 0, np.nan, nodes.threshold))
         self.missing_go_to_left = _read_only(nodes.missing_left.astype(np.uint8))
-        self.impurity = _read_only(tree.impurity(tree.loss / np.maximum(tree.share, 1e-300)))
+        share = np.maximum(tree.share, 1e-300)
+        with np.errstate(over="ignore"):
+            self.impurity = _read_only(tree.impurity(tree.loss / share))
         self.n_node_samples = _read_only(nodes.size.copy())
-        self.weighted_n_node_samples = _read_only(tree.share * tree.total_weight)
+        self.weighted_n_node_samples = _read_only(share * tree.total_weight)
         if tree.weights is None:  # whole numbers stay whole
             self.weighted_n_node_samples = _read_only(
                 nodes.size * (tree.total_weight / len(tree.y))
