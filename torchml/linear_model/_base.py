@@ -67,6 +67,7 @@ class LinearModel(Model):
         buffers = {"weight": buffer.contiguous()}
         return self._commit(Fitted(data.schema, data.target, state, buffers=buffers))
 
+    @np.errstate(over="ignore", invalid="ignore")
     def _predict_point(self, fitted: Fitted, X: Any) -> Array:
         in_torch = isinstance(X, torch.Tensor) and (
             stays_in_torch(X) or needs_gradients(X, fitted.buffers["weight"])
@@ -82,12 +83,15 @@ class LinearModel(Model):
         if not namespace(predicted).isfinite(predicted).all():
             with naming_columns(fitted.schema):
                 require_finite(matrix)
+            raise ValueError("The prediction overflows: X is too large, or weight is not finite.")
         return predicted
 
+    @np.errstate(over="ignore")
     def _predict_quantiles(self, fitted: Fitted, X: Any, levels: np.ndarray) -> Array:
         mean = self._predict_point(fitted, X)
         return mean[..., None] + beside(mean, fitted.state.residuals.quantiles(levels))
 
+    @np.errstate(over="ignore")
     def _predict_bounds(
         self, fitted: Fitted, X: Any, below: float, above: float
     ) -> tuple[Array, Array]:

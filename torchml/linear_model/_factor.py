@@ -97,7 +97,7 @@ def by_svd(summary: Summary, penalty: Penalty) -> Factor:
         return by_thin_svd(summary, penalty)
     matrix, target, scale = _penalised_rows(summary, penalty)
     xp = namespace(matrix)
-    left, values, right = xp.linalg.svd(matrix, full_matrices=False)
+    left, values, right = xp.linalg.svd(_in_range(matrix), full_matrices=False)
     kept = _significant(values, matrix)
     root = right.mT * (kept / nonzero(values[..., None, :])) / scale.mT
     if not kept.all():
@@ -112,7 +112,7 @@ def by_svd(summary: Summary, penalty: Penalty) -> Factor:
 def by_thin_svd(summary: Summary, penalty: Penalty) -> Factor:
     """Factorise within the span of the rows, building nothing of size d x d."""
     xp, matrix = namespace(summary.left), summary.left / penalty.units
-    norms = column_norms(matrix)
+    norms = column_norms(_in_range(matrix))
     kept = _significant(xp.linalg.svdvals(matrix / nonzero(norms)), matrix)
     # With the largest columns first, the reflections spare the digits of the small ones.
     order = xp.argsort(-norms, -1)
@@ -132,6 +132,12 @@ def _penalised_rows(summary: Summary, penalty: Penalty) -> tuple[Array, Array, A
     zeros = full(matrix, (*matrix.shape[:-2], matrix.shape[-1], summary.right.shape[-1]), 0.0)
     scale = nonzero(column_norms(matrix))
     return matrix / scale, xp.concatenate([summary.right, zeros], axis=-2), scale
+
+
+def _in_range(matrix: Array) -> Array:
+    if not namespace(matrix).isfinite(matrix).all():
+        raise ValueError("The equations overflow. Rescale X or sample_weight.")
+    return matrix
 
 
 def _noise(matrix: Array) -> float:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from torchml._inputs import Schema, Target, check_integer
-from torchml._state import Fitted, fetch, fetch_array, fetch_tensor
+from torchml._state import Fitted, fetch, fetch_array, fetch_tensor, fetch_within
 from torchml.linear_model._algebra import Array, beside, to_numpy
 from torchml.linear_model._data import design_width
 from torchml.linear_model._residuals import Residuals
@@ -49,7 +49,7 @@ def restore_state(saved: dict[str, Any], schema: Schema, target: Target) -> Fitt
     check_integer(errors.shape[-2], "the number of residuals", 1)
     weights = np.ones((*errors.shape[:-1], 1))
     if saved["residual_weights"] is not None:
-        weights = _floats(saved, "residual_weights", *weights.shape)
+        weights = fetch_within(saved, "residual_weights", weights.shape, 0, np.finfo(float).max)
     digest, selection = saved["digest"], saved["selection"]
     if digest is not None:
         digest = _restore_digest(digest, tasks, width, outputs, flags["has_intercept"])
