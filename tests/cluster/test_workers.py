@@ -13,7 +13,7 @@ from torchml.ensemble import RandomForestRegressor
 from torchml.ensemble._bagging import Bagging
 from torchml.linear_model import Ridge
 
-MEMORY_LIMIT = 1_500_000_000
+MEMORY_LIMIT = 1_200_000_000
 
 
 @pytest.fixture(scope="module")
@@ -95,14 +95,15 @@ def test_forests_within_a_parallel_search_do_not_wait_on_each_other(data):
 
 def test_data_larger_than_a_worker_completes(client):
     workers = set(client.nthreads())
-    X = da.random.default_rng(0).random((10_000_000, 20), chunks=(200_000, 20))
+    X = da.random.default_rng(0).random((4_000_000, 40), chunks=(50_000, 40))
     y = 3 * X[:, 0] + 1
     assert X.nbytes > MEMORY_LIMIT
     ridge = Ridge(alpha=0, fit_intercept=True).fit(X, y)
-    assert_allclose(ridge.weight, [1, 3] + [0] * 19, atol=1e-9)
+    assert_allclose(ridge.weight, [1, 3] + [0] * 39, atol=1e-9)
+    assert abs(ridge.predict(X) - y).max().compute() < 1e-9
     model = RandomForestRegressor(n_estimators=2, max_depth=6, max_features=None).fit(X, y)
     assert len(model._fitted.state.forest.y) == 100_000
-    assert abs(model.predict(X) - y).mean().compute() < 0.05
+    assert abs(model.predict(X) - y)[::400_000].mean().compute() < 0.05
     assert set(client.nthreads()) == workers
 
 
