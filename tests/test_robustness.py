@@ -13,6 +13,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from public_models import MODELS, check_sound, predictions
 from scipy import sparse
 
+import torchml as ml
+
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 every_model = pytest.mark.parametrize("name", MODELS)
 NAMES = st.sampled_from(list(MODELS))
@@ -152,3 +154,24 @@ def test_odd_levels_and_coverages(name, value):
             assert not np.isnan(method(X, **{argument: value})).any()
         except (ValueError, TypeError) as error:
             assert_clear(error, argument)
+
+
+@given(
+    y=NUMBERS, ends=st.lists(NUMBERS | st.sampled_from([-np.inf, np.inf]), min_size=2, max_size=2)
+)
+def test_metrics_of_extreme_values(y, ends):
+    low, high = sorted(ends)
+    assert ml.metrics.crps([y, y], [[low, high]] * 2, [0.1, 0.9]) >= 0
+    if low == high and np.isinf(low):
+        with pytest.raises(ValueError, match="no width"):
+            ml.metrics.interval_score([y], [low], [high], 0.8)
+    else:
+        assert ml.metrics.interval_score([y], [low], [high], 0.8) >= high - low
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_means_of_the_largest_floats_stay_finite(seed):
+    random = np.random.default_rng(seed)
+    X, y = random.random((60, 2)), random.choice([-LARGEST, 1.0, LARGEST], 60)
+    model = MODELS["ExtraTreesRegressor"]().fit(X, y, 10.0 ** random.choice([-30, 0, 0.5], 60))
+    assert np.isfinite(model.predict_mean(X)).all()

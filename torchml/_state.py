@@ -18,7 +18,7 @@ State = TypeVar("State")
 # The name torch gives to the entry of a state_dict that is neither parameter nor buffer.
 OUTLINE = "_extra_state"
 
-# No weight, loss or scaled target of a fit comes near this, and sums of smaller ones cannot overflow.
+# No fit has a weight, loss or scaled target near this, and sums of smaller ones stay finite.
 HUGE = 1e250
 
 # The only classes that saved state can name, with the modules that export them.

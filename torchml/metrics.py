@@ -94,6 +94,7 @@ def coverage(y: Any, low: Any, high: Any, sample_weight: Any = None) -> Any:
     return _average(inside, sample_weight)
 
 
+@np.errstate(over="ignore")
 def interval_score(y: Any, low: Any, high: Any, coverage: float, sample_weight: Any = None) -> Any:
     """Return the mean interval (Winkler) score of central intervals. Lower is better.
 
@@ -117,10 +118,13 @@ def interval_score(y: Any, low: Any, high: Any, coverage: float, sample_weight: 
     y, low, high = _read_intervals(y, low, high, sample_weight)
     if (low > high).any():
         raise ValueError("low must not be above high.")
+    if low.max() == np.inf or high.min() == -np.inf:
+        raise ValueError("low must not be inf, nor high -inf: such an interval has no width.")
     outside = (low - y).clip(min=0) + (y - high).clip(min=0)
     return _average(high - low + penalty * outside, sample_weight)
 
 
+@np.errstate(over="ignore")
 def _weighted_pinball(
     y: Any, predicted: Any, levels: np.ndarray, bare: bool, shares: np.ndarray, sample_weight: Any
 ) -> Any:

@@ -71,7 +71,7 @@ class Forest:
         return np.stack([output.quantiles(leaves, levels[None]) for output in self.mixtures], 1)
 
     def means(self, leaves: np.ndarray) -> np.ndarray:
-        return _predictor.average_leaves(leaves, self._leaf_means)
+        return self._within_targets(_predictor.average_leaves(leaves, self._leaf_means))
 
     def locate(self, leaves: np.ndarray, y: np.ndarray) -> np.ndarray:
         """Return (rows, outputs, 4): the shares up to y and from y, the least and most value."""
@@ -99,7 +99,15 @@ class Forest:
 
     @cached_property
     def _leaf_means(self) -> np.ndarray:
-        return np.stack([output.leaf_means() for output in self.mixtures], axis=1)
+        return self._within_targets(np.stack([output.leaf_means() for output in self.mixtures], 1))
+
+    @cached_property
+    def _limits(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.y.min(axis=0), self.y.max(axis=0)
+
+    def _within_targets(self, means: np.ndarray) -> np.ndarray:
+        """Rounding can carry a mean past the targets, and so past the largest float."""
+        return np.minimum(np.maximum(means, self._limits[0]), self._limits[1])
 
     def export(self) -> dict[str, Any]:
         arrays = self.trees._asdict()

@@ -195,9 +195,10 @@ def _pull_together(
     """Return the positive weights with which guesses add up closest to y, and that sum."""
     matrix = np.column_stack(list(guesses.values()))
     roots = np.ones(len(y)) if weights is None else np.sqrt(weights / weights.max())
-    roots /= np.abs(y).max() or 1
+    unit = max(np.abs(y).max(), np.abs(matrix).max()) or 1
     # Few or weak guesses can call for any multiple, which new rows would not bear out.
-    pulls = nnls(matrix * roots[:, None], y * roots, maxiter=1000)[0].clip(max=MOST_PULL)
+    pulls = nnls(matrix / unit * roots[:, None], y / unit * roots, maxiter=1000)[0]
+    pulls = pulls.clip(max=MOST_PULL)
     return {k: float(pull) for k, pull in zip(guesses, pulls, strict=True) if pull}, matrix @ pulls
 
 
