@@ -1,5 +1,6 @@
 """State with altered arrays is refused when it is loaded, or else gives sound answers."""
 
+import re
 from functools import cache
 
 import numpy as np
@@ -18,6 +19,9 @@ pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 FLOATS = st.sampled_from([np.nan, np.inf, -np.inf, 1.7e308, -1.7e308, 5e-324, 0.0, -1.0, 0.5, 1e9])
 INTEGERS = st.sampled_from([-(2**31), -3, -2, -1, 0, 1, 2, 5, 23, 24, 127, 2**31 - 1])
+SCALARS = st.sampled_from(
+    ["null", "true", "false", '"x"', "-1", "0", "3", "0.0", "-1.0", "1e-320", "1e308", "NaN"]
+)
 RESHAPES = st.sampled_from(
     [
         lambda array: array[:0],
@@ -37,7 +41,15 @@ def fitted(name, weighted):
     return MODELS[name]().fit(X, y, 1 + np.arange(len(y)) % 3 if weighted else None), X
 
 
-def alter(tensors, data):
+def alter_scalar(tensors, data):
+    text = tensors[OUTLINE].numpy().tobytes().decode()
+    scalars = list(re.finditer(r"(?<=[:,\[])(-?\d[\d.e+-]*|null|true|false)", text))
+    found = data.draw(st.sampled_from(scalars), label="scalar")
+    text = text[: found.start()] + data.draw(SCALARS) + text[found.end() :]
+    tensors[OUTLINE] = torch.tensor(list(text.encode()), dtype=torch.uint8)
+
+
+def alter_array(tensors, data):
     key = data.draw(st.sampled_from(sorted(k for k in tensors if k != OUTLINE)), label="array")
     array = np.atleast_1d(tensors[key].numpy().copy())
     if array.size and data.draw(st.integers(0, 3)):
@@ -64,7 +76,7 @@ def test_altered_state_dicts(name, weighted, data):
     original, X = fitted(name, weighted)
     model, state = MODELS[name](), original.state_dict()
     model.load_state_dict(state)
-    alter(state, data)
+    data.draw(st.sampled_from([alter_array, alter_scalar]))(state, data)
     try:
         model.load_state_dict(state)
     except ValueError as error:
@@ -80,7 +92,7 @@ def test_altered_files_with_a_fresh_checksum(tmp_path_factory, name, data):
     path = tmp_path_factory.getbasetemp() / "altered.pt"
     model.save(path)
     contents = torch.load(path, weights_only=True)
-    alter(contents["tensors"], data)
+    alter_array(contents["tensors"], data)
     path.write_bytes(_saving._pack(contents))
     try:
         loaded = ml.load(path)
