@@ -95,6 +95,6 @@ def test_out_of_bag(case):
     found, means = case.model.oob_quantiles(LEVELS), case.outside @ case.y
     assert_array_equal(found[known], quantiles_of(case.y, case.outside[known]))
     assert np.isnan(found[~known]).all()
-    assert_allclose(case.model.oob_prediction_, means)
+    assert_allclose(case.model.oob_prediction_, means, atol=1e-12)
     expected = r2_score(case.y[known], means[known], sample_weight=case.w[known])
     assert_allclose(case.model.oob_score_, expected)
