@@ -52,7 +52,7 @@ class Trend:
             others = Ridge(alpha=ridge.alpha_, fit_intercept=True)
             others.fit(terms, y, weights * (folds != fold))
             unseen[folds == fold] = others.predict(terms[folds == fold])
-        return replace(trend, weight=ridge.weight.numpy()), unseen
+        return replace(trend, weight=np.append(ridge.intercept_, ridge.coef_)), unseen
 
     def predict(self, X: Features) -> np.ndarray:
         # Not a matrix product, whose rounding depends on which other rows are there.
