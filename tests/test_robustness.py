@@ -20,7 +20,7 @@ every_model = pytest.mark.parametrize("name", MODELS)
 NAMES = st.sampled_from(list(MODELS))
 more_examples = settings(max_examples=3 * settings().max_examples // 2)
 
-LARGEST = np.finfo(float).max
+LARGEST = float(np.finfo(float).max)
 EXTREMES = st.sampled_from([0.0, -0.0, 5e-324, 1e-310, 1e-160, 1.0, 1e160, 1e308, LARGEST])
 MAGNITUDES = EXTREMES | st.floats(0, LARGEST) | st.integers(0, 3).map(float)
 NUMBERS = MAGNITUDES | MAGNITUDES.map(lambda value: -value)
