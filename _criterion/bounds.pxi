@@ -23,6 +23,7 @@ cdef struct Staircase:
     double start[MOST_STAIRS]  # v with no row on the left, times widths
     double floor[MOST_STAIRS]  # h times widths
     double offsets[2]  # added to the sum: -inf where no new value starts, else −Σ floor
+    double sway[MOST_STAIRS]  # how far v can stray between two cuts, for each unit of weight
     uint8_t* bands  # for each rank, how many edges are at or below it
     Py_ssize_t n_stairs
 
@@ -120,6 +121,7 @@ cdef inline void fill_moves(Staircase* stairs, const double* widths, Py_ssize_t 
     cdef Vector width, shift = repeat(-level)
     for j in range(0, stairs.n_stairs, 4):
         width = load(&widths[j])
+        store(&stairs.sway[j], times(width, repeat(level * (1 - level))))
         for band in range(n_bands):
             store(&stairs.moves[band][j],
                   times(width, plus(load(&IS_UNDER[MOST_STAIRS - band + j]), shift)))
@@ -180,6 +182,46 @@ cdef inline double climb(Lanes* _width, Scan scan, const Staircase* stairs,
             highest = max(highest, bound)
         move_left(&v, stairs, bands, w, entry)
     return highest
+
+
+cdef double bound_by_blocks(Scan scan, const Staircase* stairs, const double* w,
+                            Py_ssize_t block) noexcept nogil:
+    """Give a looser bound on all the cuts, reading v only at the ends of blocks of them.
+
+    A row moves v up by (1 − α) w or down by α w. So in a block of weight W, |v| exceeds the
+    larger of its two ends by α (1 − α) W at most.
+    """
+    cdef SixteenLanes v, other, before
+    cdef Vector area, peak
+    cdef const uint8_t* bands = stairs.bands
+    cdef const Entry* entries = scan.entries
+    cdef Py_ssize_t j, cut, start, stop = 0
+    cdef double weight, highest = -INFINITY
+    for j in range(4):
+        v.parts[j] = load(&stairs.start[4 * j])
+    while stop < scan.last:
+        start, stop = stop, min(stop + block, scan.last)
+        weight = stop - start if w == NULL else 0
+        for j in range(4):
+            before.parts[j], other.parts[j] = magnitude(v.parts[j]), repeat(0)
+        # Two sums, so that no addition waits for the one before.
+        for cut in range(start, stop - 1, 2):
+            move_left(&v, stairs, bands, w, entries[cut])
+            move_left(&other, stairs, bands, w, entries[cut + 1])
+            if w != NULL:
+                weight += w[entries[cut] & RANK] + w[entries[cut + 1] & RANK]
+        if (stop - start) % 2:
+            move_left(&v, stairs, bands, w, entries[stop - 1])
+            weight += 0 if w == NULL else w[entries[stop - 1] & RANK]
+        area = repeat(0)
+        for j in range(4):
+            v.parts[j] = plus(v.parts[j], other.parts[j])
+            peak = plus(larger(before.parts[j], magnitude(v.parts[j])),
+                        times(repeat(weight), load(&stairs.sway[4 * j])))
+            area = plus(area, larger(peak, load(&stairs.floor[4 * j])))
+        if stop >= scan.first:
+            highest = max(highest, lane_sum(area))
+    return highest + stairs.offsets[1]
 
 
 cdef inline double bound_pinball(Scan scan, const Staircase* stairs,

@@ -83,6 +83,7 @@ cdef struct Node:
     Py_ssize_t size
     bint pinball  # the loss being searched, which on a plateau is not that of the rules
     bint bounds_are_gains
+    bint all_stairs  # are in use, at every level
     double weight, loss, loss_per_row
     double offset  # the size of the centres that were taken off y
     double sure_weight  # the weight, less the most that rounding could have added
@@ -299,12 +300,14 @@ cdef void prepare_bounds(Node* node) noexcept nogil:
     cdef Py_ssize_t index
     cdef double level, spread = 0, lightest = 1
     cdef bint exact = True
+    node.all_stairs = node.pinball
     if node.pinball:
         for index in range(node.sample.n_outputs):
             targets = &node.outputs[index].targets
             for level in node.rules.levels[:node.rules.n_levels]:
                 exact &= build_staircase(&channel.stairs, targets, node.weight, level,
                                          channel.quantile)
+                node.all_stairs &= channel.stairs.n_stairs == MOST_STAIRS
                 spread += targets.y[node.size - 1] - targets.y[0]
                 channel += 1
         node.slack = DBL_EPSILON * (node.size + 8) * node.weight * spread

@@ -4,34 +4,85 @@
 from libc.stdint cimport int32_t, uint8_t
 from libc.string cimport memcpy, memset
 
+from vector cimport (
+    HAS_EIGHTS,
+    Eight,
+    either,
+    load_eight,
+    look_up,
+    rearrange,
+    store_eight,
+    top_bits,
+    without_top_bits,
+)
+
 import numpy as np
+
+# For each choice among eight entries: the places chosen, their number, and their top bits set.
+cdef Entry[256][8] PLACES, TOP_BITS
+cdef uint8_t[256] COUNTS
+
+
+cdef void fill_choices() noexcept:
+    cdef int choice, place
+    for choice in range(256):
+        for place in range(8):
+            if choice >> place & 1:
+                PLACES[choice][COUNTS[choice]] = place
+                TOP_BITS[choice][place] = NEW_VALUE
+                COUNTS[choice] += 1
+
+
+fill_choices()
+
+
+cdef inline unsigned pass_on(unsigned marks, unsigned takers, unsigned* pending) noexcept nogil:
+    """Move each of eight marks to the next taker at or after it, as an addition moves a carry."""
+    cdef unsigned others = 255 - takers
+    cdef unsigned carried = (marks & others) + others + pending[0]
+    pending[0] = carried >> 8
+    return (carried | marks) & takers
 
 
 cdef inline Py_ssize_t route_entries(const Entry* entries, Py_ssize_t size, const Entry* routes,
                                      bint has_ties, Entry* left, Entry* right) noexcept nogil:
-    """Deal entries to two lists, and count the left. Each list needs room for one entry more."""
-    cdef Py_ssize_t i, n_left = 0, n_right = 0
-    cdef Entry route, goes_right, new_on_left = NEW_VALUE, new_on_right = NEW_VALUE
-    # Both sides are written and one advances, since a branch would be a coin toss.
+    """Deal entries to two lists, and count the left. The left needs eight places to spare.
+
+    Both sides are written and one advances, since a branch would be a coin toss. A new value
+    that starts on one side starts on the other too, at its next entry.
+    """
+    cdef Py_ssize_t i = 0, n_right = 0
+    cdef unsigned rights, marks = 255, due_left = 1, due_right = 1
+    cdef Eight eight, found
+    while HAS_EIGHTS and i + 8 <= size:
+        eight = load_eight(entries + i)
+        found = look_up(routes, without_top_bits(eight))
+        rights = top_bits(found)
+        if has_ties:
+            marks = top_bits(eight)
+            marks = pass_on(marks, rights, &due_right) | pass_on(marks, 255 - rights, &due_left)
+        found = either(without_top_bits(found), load_eight(TOP_BITS[marks]))
+        store_eight(left + i - n_right, rearrange(found, load_eight(PLACES[255 - rights])))
+        store_eight(right + n_right, rearrange(found, load_eight(PLACES[rights])))
+        n_right += COUNTS[rights]
+        i += 8
+    cdef Entry route, new_on_left = due_left << 31, new_on_right = due_right << 31
     if not has_ties:
-        for i in range(size):
+        for i in range(i, size):
             route = routes[entries[i] & RANK]
-            left[i - n_right] = route | NEW_VALUE
-            right[n_right] = route
+            left[i - n_right] = right[n_right] = route | NEW_VALUE
             n_right += route >> 31
         return size - n_right
-    for i in range(size):
+    for i in range(i, size):
         route = routes[entries[i] & RANK]
-        goes_right = route >> 31
         new_on_left |= entries[i] & NEW_VALUE
         new_on_right |= entries[i] & NEW_VALUE
-        left[n_left] = route | new_on_left
+        left[i - n_right] = route | new_on_left
         right[n_right] = route & RANK | new_on_right
-        n_left += 1 - goes_right
-        n_right += goes_right
+        n_right += route >> 31
         new_on_left &= route
         new_on_right &= ~route
-    return n_left
+    return size - n_right
 
 
 cdef void route_tags(const int32_t* tags, const Entry* entries, Py_ssize_t size,

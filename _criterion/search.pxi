@@ -9,6 +9,7 @@ from libc.string cimport memcpy, memset
 
 cdef enum:
     BLOCK = 32  # cuts between checkpoints
+    FEWEST_FOR_BLOCKS = 256  # below this many cuts, a rough bound rules out too little
 
 
 cdef struct Split:
@@ -37,11 +38,14 @@ cdef inline const Entry* in_ranks_of(Node* node, Py_ssize_t output, const Entry*
     return node.reranked
 
 
+cdef inline bint has_few_cuts(const Node* node, Py_ssize_t feature) noexcept nogil:
+    return node.sample.features[feature].n_distinct < node.size // 16
+
+
 cdef inline double bound_cuts(Node* node, const Entry* entries, Py_ssize_t first,
                               Py_ssize_t last, Py_ssize_t feature) except? -1 nogil:
     """Fill `node.bounds`, summed over outputs and levels, and give the highest."""
-    cdef bint few_cuts = node.sample.features[feature].n_distinct < node.size // 16
-    cdef Scan scan = Scan(entries, first, last, few_cuts, False, node.bounds)
+    cdef Scan scan = Scan(entries, first, last, has_few_cuts(node, feature), False, node.bounds)
     cdef const Channel* channel = node.channels
     cdef Targets* targets
     cdef Py_ssize_t output, _
@@ -57,6 +61,26 @@ cdef inline double bound_cuts(Node* node, const Entry* entries, Py_ssize_t first
             scan.add = True
             channel += 1
             count_work(node, last)
+    return highest
+
+
+cdef inline bint suits_blocks(const Node* node, const Line* line, Py_ssize_t feature) noexcept nogil:
+    return (node.all_stairs and line.last - line.first > FEWEST_FOR_BLOCKS
+            and not (node.bounds_are_gains or has_few_cuts(node, feature)))
+
+
+cdef double bound_roughly(Node* node, const Line* line) except? -1 nogil:
+    """Give one bound for all of a line's cuts, more cheaply and loosely than `bound_cuts`."""
+    cdef Scan scan = Scan(line.entries, line.first, line.last, False, False, NULL)
+    cdef const Channel* channel = node.channels
+    cdef Py_ssize_t output, _, block = 2 * <Py_ssize_t>(sqrt(node.size) / 4)
+    cdef double highest = 0
+    for output in range(node.sample.n_outputs):
+        scan.entries = in_ranks_of(node, output, line.entries, line.last)
+        for _ in range(node.rules.n_levels):
+            highest += bound_by_blocks(scan, &channel.stairs, node.outputs[output].targets.w, block)
+            channel += 1
+            count_work(node, line.last)
     return highest
 
 
@@ -193,7 +217,7 @@ cdef int examine(Node* node, Search* search, Py_ssize_t place) except -1 nogil:
     if highest < gain_needed(node, search, &line) - node.slack:
         return 0
     if not (place == search.favourite and search.kept_bounds):
-        bound_cuts(node, line.entries, line.first, line.last, ordering.feature)
+        highest = bound_cuts(node, line.entries, line.first, line.last, ordering.feature)
         bounds = node.bounds
     if place == search.favourite and highest > 0:
         # With nothing yet to beat, start from the top: what that finds rules out most of the rest.
@@ -201,7 +225,7 @@ cdef int examine(Node* node, Search* search, Py_ssize_t place) except -1 nogil:
                         gain_needed(node, search, &line) - node.slack)
         try_bounded_between(node, search, &line, place, bounds, promising, INFINITY)
     cdef double needed = gain_needed(node, search, &line) - node.slack
-    if needed < promising:
+    if needed < promising and needed <= highest:
         try_bounded_between(node, search, &line, place, bounds, needed, promising)
     return 0
 
@@ -221,7 +245,7 @@ cdef inline int screen(Node* node, Search* search, Py_ssize_t feature) except -1
     cdef Ordering ordering = Ordering(feature, 0, -INFINITY)
     cdef Py_ssize_t cut
     cdef double highest
-    cdef bint tried = False
+    cdef bint rough, tried = False
     cdef Line line
     # Skipping the zeros hides the sides' weights, which say whether a drawn feature counts.
     if node.sample.stored != NULL and not (
@@ -236,10 +260,14 @@ cdef inline int screen(Node* node, Search* search, Py_ssize_t feature) except -1
     while ordering.variant < line.n_variants:
         if line_up(node, ordering, min(search.best.score, 0.0) - node.tolerance, &line):
             node.contenders[search.n_contenders] = ordering
-            highest = bound_cuts(node, line.entries, line.first, line.last, feature)
+            rough = suits_blocks(node, &line, feature) and line.charge == 0
+            if rough:
+                highest = bound_roughly(node, &line)
+            else:
+                highest = bound_cuts(node, line.entries, line.first, line.last, feature)
             tried |= line.charge == 0 or highest > line.charge
             if not node.bounds_are_gains or facts.direction:
-                enter(node, search, highest - line.charge, True)
+                enter(node, search, highest - line.charge, not rough)
             elif highest - line.charge > search.best.score + node.tolerance:
                 cut = line.first
                 while not (line.entries[cut] & NEW_VALUE

@@ -20,7 +20,30 @@ static inline double lane_sum(Vector a) {
     return _mm_cvtsd_f64(_mm_add_sd(pair, _mm_unpackhi_pd(pair, pair)));
 }
 
+/* Eight 32-bit entries at a time. Other processors do better with the plain loops. */
+#define HAS_EIGHTS 1
+typedef __m256i Eight;
+static inline Eight load_eight(const uint32_t *from) { return _mm256_loadu_si256((const Eight *)from); }
+static inline void store_eight(uint32_t *to, Eight a) { _mm256_storeu_si256((Eight *)to, a); }
+static inline unsigned top_bits(Eight a) { return _mm256_movemask_ps(_mm256_castsi256_ps(a)); }
+static inline Eight without_top_bits(Eight a) { return _mm256_and_si256(a, _mm256_set1_epi32(INT32_MAX)); }
+static inline Eight either(Eight a, Eight b) { return _mm256_or_si256(a, b); }
+static inline Eight rearrange(Eight a, Eight places) { return _mm256_permutevar8x32_epi32(a, places); }
+static inline Eight look_up(const uint32_t *table, Eight places) {
+    return _mm256_i32gather_epi32((const int *)table, places, 4);
+}
+
 #else
+
+#define HAS_EIGHTS 0
+typedef int Eight;
+#define load_eight(from) 0
+#define store_eight(to, a) ((void)(a))
+#define top_bits(a) 0
+#define without_top_bits(a) (a)
+#define either(a, b) (a)
+#define rearrange(a, places) (a)
+#define look_up(table, places) (places)
 
 typedef struct { double at[4]; } Vector;
 #define EACH_LANE(value) Vector r; for (int i = 0; i < 4; i++) r.at[i] = (value); return r

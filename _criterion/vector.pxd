@@ -1,4 +1,4 @@
-from libc.stdint cimport uint64_t
+from libc.stdint cimport uint32_t, uint64_t
 
 
 cdef extern from "vector.h" nogil:
@@ -13,6 +13,19 @@ cdef extern from "vector.h" nogil:
     Vector larger(Vector a, Vector b)
     Vector magnitude(Vector a)
     double lane_sum(Vector a)
+
+    # Only where HAS_EIGHTS is true.
+    const bint HAS_EIGHTS
+    ctypedef struct Eight:
+        pass
+
+    Eight load_eight(const uint32_t* source)
+    void store_eight(uint32_t* target, Eight a)
+    unsigned top_bits(Eight a)
+    Eight without_top_bits(Eight a)
+    Eight either(Eight a, Eight b)
+    Eight rearrange(Eight a, Eight places)
+    Eight look_up(const uint32_t* table, Eight places)
 
     void prefetch(const void* address)
 

@@ -111,7 +111,7 @@ def presort(
 
 def _empty_lists(count: int, size: int) -> np.ndarray:
     # An odd number of cache lines apart, or a small node's lists could all share one cache set.
-    return np.empty((count, (size // 16 + 1 | 1) * 16), np.uint32)
+    return np.empty((count, (size // 16 + 2 | 1) * 16), np.uint32)
 
 
 def _column_groups(n_columns: int, n_rows: int, n_threads: int) -> list[range]:
