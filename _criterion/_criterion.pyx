@@ -28,6 +28,10 @@ cdef extern from *:
     const Entry NEW_VALUE "0x80000000u"
 
 
+# Compilers turn a comparison that is cast to a double into a branch, which would be a coin toss.
+cdef double[2] AS_FACTOR = [0, 1]
+
+
 cdef struct Targets:
     # One output of one node, by rank. y is centred, or large offsets would cancel in the sums.
     Py_ssize_t size
@@ -71,7 +75,7 @@ cdef inline double pinball_loss(const RunningQuantile* side) noexcept nogil:
 cdef inline void add_row(RunningQuantile* side, Py_ssize_t rank) noexcept nogil:
     cdef double w = weight_of(&side.targets, rank)
     cdef double wy = w * side.targets.y[rank]
-    cdef double is_below = rank < side.cursor  # a branch here would be a coin toss
+    cdef double is_below = AS_FACTOR[rank < side.cursor]
     side.members[rank >> 6] |= <uint64_t>1 << (rank & 63)
     side.weight += w
     side.total += wy
@@ -276,7 +280,8 @@ def running_losses(y, weights, double level, bint from_right=False):
 
 
 include "presort.pxi"  # sort each feature once
-include "bounds.pxi"  # cheap upper bounds on the gain, which rule most thresholds out
+include "staircase.pxi"  # a cheap upper bound on the gain, which rules most thresholds out
+include "bounds.pxi"  # read such bounds along a list
 include "node.pxi"  # the data of a tree, and of the node being split
 include "orderings.pxi"  # line up a node's rows by one feature
 include "candidates.pxi"  # list the features to try, or draw them

@@ -5,7 +5,7 @@ from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 from libc.stdlib cimport free, realloc
 from libc.string cimport memcpy
 
-from table cimport address, open_table
+from table cimport Table, address, cell, open_table
 
 import numpy as np
 
@@ -18,6 +18,7 @@ cdef struct Record:
     # A node that has been looked at.
     double threshold  # for categories, how many codes the node adds to the list of them
     double loss
+    int32_t rows[2]  # on either side of a threshold that is yet to be read
     int32_t start, size, feature
     uint8_t missing_left
 
@@ -26,8 +27,8 @@ FEATURE = np.dtype([("n_distinct", "i4"), ("has_ties", "u1"), ("has_missing", "u
                     ("is_category", "u1"), ("direction", "i1")])
 TASK = np.dtype([("stored_start", "i8"), ("stored_stop", "i8"), ("seed", "u8"),
                  ("priority", "f8"), ("start", "i4"), ("size", "i4"), ("depth", "i4")], align=True)
-RECORD = np.dtype([("threshold", "f8"), ("loss", "f8"), ("start", "i4"), ("size", "i4"),
-                   ("feature", "i4"), ("missing_left", "?")], align=True)
+RECORD = np.dtype([("threshold", "f8"), ("loss", "f8"), ("rows", "i4", 2), ("start", "i4"),
+                   ("size", "i4"), ("feature", "i4"), ("missing_left", "?")], align=True)
 
 
 cdef inline bint left_is_heavier(const Node* node, Py_ssize_t cut) noexcept nogil:
@@ -41,6 +42,16 @@ cdef inline bint left_is_heavier(const Node* node, Py_ssize_t cut) noexcept nogi
         sides[0] += w[rank] * (1 - (node.routes[rank] >> 31))
         sides[1] += w[rank] * (node.routes[rank] >> 31)
     return sides[0] >= sides[1] * (1 - 1e-12)
+
+
+cdef void read_thresholds(const Table* table, Record* records, Py_ssize_t count) noexcept nogil:
+    """Read X for many splits at once, so that their cache misses overlap."""
+    cdef Record* record = records
+    while record < records + count:
+        if record.rows[0] != record.rows[1]:
+            record.threshold = threshold_between(cell(table, record.rows[0], record.feature),
+                                                 cell(table, record.rows[1], record.feature))
+        record += 1
 
 
 cdef class Grower:
@@ -85,7 +96,7 @@ cdef class Grower:
     cdef int make_room(self, Py_ssize_t size, Py_ssize_t n_stored) except -1:
         cdef Node* node = &self.node
         cdef Py_ssize_t i, n_features = node.sample.table.n_features, n_groups = 0
-        cdef Py_ssize_t n_channels = node.sample.n_outputs * node.rules.n_levels
+        cdef Py_ssize_t n_staircases = node.sample.n_outputs * node.rules.n_levels
         cdef bint constrained = False
         for i in range(n_features):
             constrained |= node.sample.features[i].direction != 0
@@ -98,9 +109,9 @@ cdef class Grower:
             node.outputs[i].ranks = <Entry*>self.room(size if i else 0, sizeof(Entry))
             if i and node.sample.w != NULL:
                 node.outputs[i].targets.w = <double*>self.room(size, sizeof(double))
-        node.channels = <Channel*>self.room(n_channels, sizeof(Channel))
-        for i in range(n_channels):
-            node.channels[i].stairs.bands = <uint8_t*>self.room(size, 1)
+        node.stairs = <Staircase*>self.room(n_staircases, sizeof(Staircase))
+        for i in range(n_staircases):
+            node.stairs[i].bands = <uint8_t*>self.room(size + SHORT_BAND, 1)
         node.candidates = <int32_t*>self.room(n_features, sizeof(int32_t))
         node.lots = <uint64_t*>self.room(2 * n_features, sizeof(uint64_t))
         node.runs = <int64_t*>self.room(2 * n_features, sizeof(int64_t))
@@ -114,7 +125,7 @@ cdef class Grower:
         node.cuts = <int32_t*>self.room(size, sizeof(int32_t))
         node.centres = <double*>self.room(2 * size if constrained else 0, sizeof(double))
         node.members = <uint64_t*>self.room(size // 64 + 1, sizeof(uint64_t))
-        node.routes = <Entry*>self.room(size, sizeof(Entry))
+        node.routes = <Entry*>self.room(size + 8, sizeof(Entry))
         # Losses are read before anything else needs spare room.
         node.spare = self.room(max(2 * size, n_stored), sizeof(double))
         node.losses = <double*>node.spare
@@ -142,6 +153,7 @@ cdef class Grower:
         with nogil:
             for i in range(n_tasks):
                 task = given[i]
+                self.node.territory = task.start + task.size
                 while True:
                     n_pending += 2 * self.visit(task, &record[n_records], &stack[n_pending])
                     n_records += 1
@@ -149,6 +161,7 @@ cdef class Grower:
                         break
                     n_pending -= 1
                     task = stack[n_pending]
+            read_thresholds(&self.node.sample.table, record, n_records)
         codes = np.empty(self.n_codes, np.int32)
         if self.n_codes:
             memcpy(address(codes), self.codes, self.n_codes * sizeof(int32_t))
@@ -160,7 +173,8 @@ cdef class Grower:
         cdef Split split
         cdef Line line
         cdef bint varies = open_node(node, task)
-        record[0] = Record(LEAF, node.loss * node.unit, task.start, task.size, LEAF, False)
+        record.threshold = record.feature = LEAF
+        record.loss, record.start, record.size = node.loss * node.unit, task.start, task.size
         if not (varies and may_split(&node.rules, &task) and find_split(node, &split)):
             return False
         line_up(node, node.contenders[split.place], -INFINITY, &line)
@@ -175,7 +189,8 @@ cdef class Grower:
         elif node.rules.random_thresholds:
             record.threshold = line.threshold
         else:
-            record.threshold = threshold_at(node, &line, record.feature, split.cut)
+            record.rows[0] = row_of(node, line.entries[split.cut - 1])
+            record.rows[1] = row_of(node, line.entries[split.cut])
         partition(node, &split, &children[1], &children[0])
         return True
 

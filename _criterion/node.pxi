@@ -8,6 +8,7 @@ from libc.math cimport INFINITY, fabs, frexp, ldexp, sqrt
 from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t, uint64_t
 
 from table cimport Table, cell
+from vector cimport Vector, lane_sum, load, magnitude, plus, repeat, times
 
 
 cdef extern from *:
@@ -56,12 +57,6 @@ cdef struct Output:
     Entry* ranks  # from ranks in the first output to ranks in this one
 
 
-cdef struct Channel:
-    # One level of one output.
-    Py_ssize_t quantile  # the rank of the node's quantile
-    Staircase stairs
-
-
 cdef struct Group:
     # The rows of one category.
     double quantile, mean
@@ -80,6 +75,7 @@ cdef struct Node:
     Sample sample
     Rules rules
     Task task
+    Py_ssize_t territory  # where the rows that this thread may write to end
     Py_ssize_t size
     bint pinball  # the loss being searched, which on a plateau is not that of the rules
     bint bounds_are_gains
@@ -91,7 +87,7 @@ cdef struct Node:
     double tolerance  # gains closer than this are ties
     double slack  # the most that rounding can take off a bound
     Output* outputs
-    Channel* channels
+    Staircase* stairs  # one for each output and level
 
     int32_t* candidates  # features
     uint64_t* lots  # by which they are drawn
@@ -138,8 +134,12 @@ cdef inline Entry* list_of(const Node* node, Py_ssize_t index) noexcept nogil:
     return node.sample.lists + index * node.sample.list_stride + node.task.start
 
 
+cdef inline int32_t row_of(const Node* node, Entry entry) noexcept nogil:
+    return node.sample.rows[node.task.start + (entry & RANK)]
+
+
 cdef inline double value_of(const Node* node, Entry entry, Py_ssize_t feature) noexcept nogil:
-    return cell(&node.sample.table, node.sample.rows[node.task.start + (entry & RANK)], feature)
+    return cell(&node.sample.table, row_of(node, entry), feature)
 
 
 cpdef double scale_for(double largest) noexcept nogil:
@@ -223,14 +223,6 @@ cdef bint open_node(Node* node, Task task) noexcept nogil:
     return True
 
 
-cdef inline double sum_of(const double* values, Py_ssize_t size) noexcept nogil:
-    cdef double total = 0
-    cdef Py_ssize_t i
-    for i in range(size):
-        total += values[i]
-    return total
-
-
 cdef inline void set_loss(Node* node, double loss, double summed, double slope) noexcept nogil:
     """Note the loss, and how far rounding may move a gain.
 
@@ -254,24 +246,35 @@ cdef inline void set_loss(Node* node, double loss, double summed, double slope) 
         node.tolerance += min(DBL_EPSILON * node.offset * slope, 1e-10 * loss)
 
 
+cdef inline double distance(const Targets* targets, Py_ssize_t start, Py_ssize_t stop,
+                            double q) noexcept nogil:
+    """Sum w |y − q| over some ranks."""
+    cdef Vector gaps, sums = repeat(0)
+    while start + 4 <= stop:
+        gaps = magnitude(plus(load(targets.y + start), repeat(-q)))
+        sums = plus(sums, gaps if targets.w == NULL else times(gaps, load(targets.w + start)))
+        start += 4
+    cdef double total = lane_sum(sums)
+    for start in range(start, stop):
+        total += weight_of(targets, start) * fabs(targets.y[start] - q)
+    return total
+
+
 cdef void measure_pinball(Node* node) noexcept nogil:
-    cdef Channel* channel = node.channels
+    cdef Staircase* stairs = node.stairs
     cdef const Targets* targets
-    cdef Py_ssize_t index, rank
+    cdef Py_ssize_t index
     cdef double level, q, below, above, loss = 0, summed = 0
     for index in range(node.sample.n_outputs):
         targets = &node.outputs[index].targets
         for level in node.rules.levels[:node.rules.n_levels]:
-            channel.quantile = quantile_rank(targets, level * node.weight)
-            q = targets.y[channel.quantile]
-            below = above = 0
-            for rank in range(channel.quantile):
-                below += weight_of(targets, rank) * (q - targets.y[rank])
-            for rank in range(channel.quantile, node.size):
-                above += weight_of(targets, rank) * (targets.y[rank] - q)
+            stairs.quantile = quantile_rank(targets, level * node.weight)
+            q = targets.y[stairs.quantile]
+            below = distance(targets, 0, stairs.quantile, q)
+            above = distance(targets, stairs.quantile, node.size, q)
             loss += level * above + (1 - level) * below
             summed += above + below
-            channel += 1
+            stairs += 1
     node.pinball = True
     set_loss(node, loss, summed, node.weight * node.rules.n_levels)
 
@@ -295,7 +298,7 @@ cdef void measure_squared(Node* node) noexcept nogil:
 
 
 cdef void prepare_bounds(Node* node) noexcept nogil:
-    cdef Channel* channel = node.channels
+    cdef Staircase* stairs = node.stairs
     cdef const Targets* targets = &node.outputs[0].targets
     cdef Py_ssize_t index
     cdef double level, spread = 0, lightest = 1
@@ -305,11 +308,10 @@ cdef void prepare_bounds(Node* node) noexcept nogil:
         for index in range(node.sample.n_outputs):
             targets = &node.outputs[index].targets
             for level in node.rules.levels[:node.rules.n_levels]:
-                exact &= build_staircase(&channel.stairs, targets, node.weight, level,
-                                         channel.quantile)
-                node.all_stairs &= channel.stairs.n_stairs == MOST_STAIRS
+                exact &= build_staircase(stairs, targets, node.weight, level)
+                node.all_stairs &= stairs.n_stairs == MOST_STAIRS
                 spread += targets.y[node.size - 1] - targets.y[0]
-                channel += 1
+                stairs += 1
         node.slack = DBL_EPSILON * (node.size + 8) * node.weight * spread
     else:
         node.sure_weight = node.weight

@@ -26,9 +26,7 @@ cdef struct Line:
 
 
 cdef inline bint has_cut(const Entry* entries, Py_ssize_t first, Py_ssize_t last) noexcept nogil:
-    while first <= last and not entries[first] & NEW_VALUE:
-        first += 1
-    return first <= last
+    return next_cut(entries, first, last) <= last
 
 
 cdef inline Py_ssize_t first_positive(const Node* node, Py_ssize_t feature) noexcept nogil:
@@ -136,7 +134,7 @@ cdef void sort_groups(Group* groups, Py_ssize_t count) noexcept nogil:
 
 cdef double gain_by_luck(const Node* node, Py_ssize_t n_groups) noexcept nogil:
     """Overestimate what sorting this many meaningless groups by their targets would gain."""
-    cdef const Channel* channel = node.channels
+    cdef const Staircase* stairs = node.stairs
     cdef const double* y
     cdef Py_ssize_t index, reach
     cdef double level, shift, luck = 0
@@ -147,9 +145,9 @@ cdef double gain_by_luck(const Node* node, Py_ssize_t n_groups) noexcept nogil:
             # targets are sparse around the quantile.
             shift = 0.8 * sqrt(level * (1 - level) * (n_groups - 1) / node.size)
             reach = <Py_ssize_t>(shift * node.size)
-            luck += 0.6 * shift * node.weight * (y[min(channel.quantile + reach, node.size - 1)]
-                                                 - y[max(channel.quantile - reach, 0)])
-            channel += 1
+            luck += 0.6 * shift * node.weight * (y[min(stairs.quantile + reach, node.size - 1)]
+                                                 - y[max(stairs.quantile - reach, 0)])
+            stairs += 1
     return max(luck, (n_groups - 1) * node.loss_per_row)
 
 
@@ -196,10 +194,7 @@ cdef void keep_weight_in_leaves(const Node* node, Line* line) noexcept nogil:
     line.last = min(line.last, last)
 
 
-cdef inline double threshold_at(const Node* node, const Line* line, Py_ssize_t feature,
-                                Py_ssize_t cut) noexcept nogil:
-    cdef double below = value_of(node, line.entries[cut - 1], feature)
-    cdef double above = value_of(node, line.entries[cut], feature)
+cdef inline double threshold_between(double below, double above) noexcept nogil:
     cdef double middle = midpoint(below, above)
     if isnan(above):
         return INFINITY
@@ -236,7 +231,9 @@ cdef void draw_threshold(const Node* node, Ordering ordering, Line* line,
     if isinf(least) or isinf(most):  # an endless range has no uniform draw, but its cuts do
         line.first, line.last = low + 1, high
         draw_cut(line, uniform)
-        line.threshold = threshold_at(node, line, ordering.feature, line.first)
+        line.threshold = threshold_between(
+            value_of(node, line.entries[line.first - 1], ordering.feature),
+            value_of(node, line.entries[line.first], ordering.feature))
         return
     line.threshold = least * (1 - uniform) + most * uniform
     if not least <= line.threshold < most:

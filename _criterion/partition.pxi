@@ -7,6 +7,7 @@ from libc.string cimport memcpy, memset
 from vector cimport (
     HAS_EIGHTS,
     Eight,
+    choose,
     either,
     load_eight,
     look_up,
@@ -18,7 +19,7 @@ from vector cimport (
 
 import numpy as np
 
-# For each choice among eight entries: the places chosen, their number, and their top bits set.
+# For each choice among eight entries: the places chosen first, their number, and their top bits set.
 cdef Entry[256][8] PLACES, TOP_BITS
 cdef uint8_t[256] COUNTS
 
@@ -31,6 +32,9 @@ cdef void fill_choices() noexcept:
                 PLACES[choice][COUNTS[choice]] = place
                 TOP_BITS[choice][place] = NEW_VALUE
                 COUNTS[choice] += 1
+    for choice in range(256):  # the places not chosen follow
+        memcpy(&PLACES[choice][0] + COUNTS[choice], PLACES[255 - choice],
+               (8 - COUNTS[choice]) * sizeof(Entry))
 
 
 fill_choices()
@@ -53,13 +57,12 @@ cdef inline Py_ssize_t route_entries(const Entry* entries, Py_ssize_t size, cons
     """
     cdef Py_ssize_t i = 0, n_right = 0
     cdef unsigned rights, marks = 255, due_left = 1, due_right = 1
-    cdef Eight eight, found
+    cdef Eight found
     while HAS_EIGHTS and i + 8 <= size:
-        eight = load_eight(entries + i)
-        found = look_up(routes, without_top_bits(eight))
+        found = look_up(routes, entries + i)
         rights = top_bits(found)
         if has_ties:
-            marks = top_bits(eight)
+            marks = top_bits(load_eight(entries + i))
             marks = pass_on(marks, rights, &due_right) | pass_on(marks, 255 - rights, &due_left)
         found = either(without_top_bits(found), load_eight(TOP_BITS[marks]))
         store_eight(left + i - n_right, rearrange(found, load_eight(PLACES[255 - rights])))
@@ -83,6 +86,21 @@ cdef inline Py_ssize_t route_entries(const Entry* entries, Py_ssize_t size, cons
         new_on_left &= route
         new_on_right &= ~route
     return size - n_right
+
+
+cdef inline void route_in_register(Entry* entries, Py_ssize_t size, Eight routes,
+                                   bint has_ties) noexcept nogil:
+    """Split a list of at most eight in place. What follows it is written back unchanged."""
+    cdef Eight eight = load_eight(entries)
+    cdef Eight found = rearrange(routes, eight)
+    cdef unsigned own = (1 << size) - 1, marks = 255, due_left = 1, due_right = 1
+    cdef unsigned lefts = own & ~top_bits(found)
+    if has_ties:
+        marks = top_bits(eight)
+        marks = pass_on(marks, lefts, &due_left) | pass_on(marks, 255 - lefts, &due_right)
+    found = either(without_top_bits(found), load_eight(TOP_BITS[marks]))
+    found = rearrange(found, load_eight(PLACES[lefts]))
+    store_eight(entries, choose(load_eight(TOP_BITS[own]), eight, found))
 
 
 cdef void route_tags(const int32_t* tags, const Entry* entries, Py_ssize_t size,
@@ -132,10 +150,15 @@ cdef int split_lists(Node* node, Py_ssize_t first, Py_ssize_t cut) except -1 nog
     cdef Entry* right = <Entry*>node.spare
     cdef Entry* entries
     cdef Py_ssize_t index
+    cdef bint fits_register = (HAS_EIGHTS and node.size <= 8
+                               and node.task.start + 8 <= node.territory)
     for index in range(first, node.sample.n_dense + node.sample.n_outputs - 1):
         entries = list_of(node, index)
         if entries[0] == CONSTANT:
             entries[cut] = CONSTANT
+        elif fits_register:
+            route_in_register(entries, node.size, load_eight(node.routes),
+                              list_has_ties(&node.sample, index))
         else:
             route_entries(entries, node.size, node.routes, list_has_ties(&node.sample, index),
                           entries, right)

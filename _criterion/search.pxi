@@ -1,7 +1,7 @@
 # Choose the best split of a node: bound every cut of every ordering, then sweep for the exact
 # loss of only those cuts whose bound reaches the best found so far.
 
-from libc.float cimport DBL_MIN
+from libc.float cimport DBL_MAX, DBL_MIN
 from libc.math cimport INFINITY, sqrt
 from libc.stdint cimport int32_t
 from libc.string cimport memcpy, memset
@@ -9,7 +9,9 @@ from libc.string cimport memcpy, memset
 
 cdef enum:
     BLOCK = 32  # cuts between checkpoints
-    FEWEST_FOR_BLOCKS = 256  # below this many cuts, a rough bound rules out too little
+    UNKNOWN_CUT = -1
+    SMALL = 128  # rows
+    FEWEST_FOR_BLOCKS = 1024  # below this many cuts, a rough bound rules out too little
 
 
 cdef struct Split:
@@ -42,11 +44,20 @@ cdef inline bint has_few_cuts(const Node* node, Py_ssize_t feature) noexcept nog
     return node.sample.features[feature].n_distinct < node.size // 16
 
 
+cdef inline double bound_one(const Node* node, Scan scan, const Staircase* stairs,
+                             const Targets* targets) noexcept nogil:
+    if not node.pinball:
+        return bound_squared(scan, targets[0], node.sure_weight)
+    if targets.w == NULL:
+        return bound_pinball(scan, stairs, <NoWeight*>NULL)
+    return bound_pinball(scan, stairs, targets.w)
+
+
 cdef inline double bound_cuts(Node* node, const Entry* entries, Py_ssize_t first,
                               Py_ssize_t last, Py_ssize_t feature) except? -1 nogil:
     """Fill `node.bounds`, summed over outputs and levels, and give the highest."""
     cdef Scan scan = Scan(entries, first, last, has_few_cuts(node, feature), False, node.bounds)
-    cdef const Channel* channel = node.channels
+    cdef const Staircase* stairs = node.stairs
     cdef Targets* targets
     cdef Py_ssize_t output, _
     cdef double highest = 0
@@ -54,12 +65,9 @@ cdef inline double bound_cuts(Node* node, const Entry* entries, Py_ssize_t first
         targets = &node.outputs[output].targets
         scan.entries = in_ranks_of(node, output, entries, last + 1)
         for _ in range(node.rules.n_levels if node.pinball else 1):
-            if node.pinball:
-                highest = bound_pinball(scan, &channel.stairs, targets.w)
-            else:
-                highest = bound_squared(scan, targets[0], node.sure_weight)
+            highest = bound_one(node, scan, stairs, targets)
             scan.add = True
-            channel += 1
+            stairs += 1
             count_work(node, last)
     return highest
 
@@ -72,14 +80,17 @@ cdef inline bint suits_blocks(const Node* node, const Line* line, Py_ssize_t fea
 cdef double bound_roughly(Node* node, const Line* line) except? -1 nogil:
     """Give one bound for all of a line's cuts, more cheaply and loosely than `bound_cuts`."""
     cdef Scan scan = Scan(line.entries, line.first, line.last, False, False, NULL)
-    cdef const Channel* channel = node.channels
+    cdef const Staircase* stairs = node.stairs
     cdef Py_ssize_t output, _, block = 2 * <Py_ssize_t>(sqrt(node.size) / 4)
     cdef double highest = 0
     for output in range(node.sample.n_outputs):
         scan.entries = in_ranks_of(node, output, line.entries, line.last)
         for _ in range(node.rules.n_levels):
-            highest += bound_by_blocks(scan, &channel.stairs, node.outputs[output].targets.w, block)
-            channel += 1
+            if node.sample.w == NULL:
+                highest += bound_by_blocks(scan, stairs, <NoWeight*>NULL, block)
+            else:
+                highest += bound_by_blocks(scan, stairs, node.outputs[output].targets.w, block)
+            stairs += 1
             count_work(node, line.last)
     return highest
 
@@ -109,7 +120,7 @@ cdef int sweep_sides(Node* node, const Entry* entries, const int32_t* cuts, Py_s
                      bint with_centres) except -1 nogil:
     """Fill `node.losses`, and perhaps `node.centres`: the left sides', then the right sides'."""
     cdef Sweep sweep = Sweep(entries, cuts, count, False, NULL, NULL)
-    cdef const Channel* channel
+    cdef const Staircase* stairs
     cdef Targets targets
     cdef Py_ssize_t output, side, level
     memset(node.losses, 0, 2 * count * sizeof(double))
@@ -117,7 +128,7 @@ cdef int sweep_sides(Node* node, const Entry* entries, const int32_t* cuts, Py_s
         memset(node.centres, 0, 2 * count * sizeof(double))
     for output in range(node.sample.n_outputs):
         targets = node.outputs[output].targets
-        channel = node.channels + output * node.rules.n_levels
+        stairs = node.stairs + output * node.rules.n_levels
         sweep.entries = in_ranks_of(node, output, entries, node.size)
         for side in range(2):
             sweep.from_right = side
@@ -127,7 +138,7 @@ cdef int sweep_sides(Node* node, const Entry* entries, const int32_t* cuts, Py_s
                 sweep_squared(sweep, targets)
                 continue
             for level in range(node.rules.n_levels):
-                sweep_pinball(sweep, targets, node.rules.levels[level], channel[level].quantile,
+                sweep_pinball(sweep, targets, node.rules.levels[level], stairs[level].quantile,
                               node.members)
                 count_work(node, node.size)
     return 0
@@ -195,9 +206,17 @@ cdef int try_bounded_between(Node* node, Search* search, const Line* line, Py_ss
     cdef Py_ssize_t cut, count = 0
     cdef const Entry* entries = line.entries
     cdef int32_t* cuts = node.cuts
-    for cut in range(line.first, line.last + 1):
-        cuts[count] = cut
-        count += entries[cut] >> 31 & (bounds[cut] >= low) & (bounds[cut] < high)
+    low = max(low, -DBL_MAX)
+    if has_few_cuts(node, node.contenders[place].feature):
+        cut = next_cut(entries, line.first, line.last)
+        while cut <= line.last:
+            cuts[count] = cut
+            count += (bounds[cut] >= low) & (bounds[cut] < high)
+            cut = next_cut(entries, cut + 1, line.last)
+    else:  # `low` is finite, and the bound is -inf where no new value starts
+        for cut in range(line.first, line.last + 1):
+            cuts[count] = cut
+            count += (bounds[cut] >= low) & (bounds[cut] < high)
     if node.pinball and count > max(16 * BLOCK, node.size // 4):
         count = drop_hopeless_blocks(node, search, line, place, count)
     if count:
@@ -230,20 +249,55 @@ cdef int examine(Node* node, Search* search, Py_ssize_t place) except -1 nogil:
     return 0
 
 
-cdef inline void enter(Node* node, Search* search, double bound, bint has_bounds) noexcept nogil:
+cdef inline void enter(Node* node, Search* search, Py_ssize_t place,
+                       bint has_bounds) noexcept nogil:
     """Keep the ordering just bounded for a closer look."""
-    node.contenders[search.n_contenders].bound = bound
-    if search.favourite < 0 or bound > node.contenders[search.favourite].bound:
-        search.favourite = search.n_contenders
+    if (search.favourite < 0
+            or node.contenders[place].bound > node.contenders[search.favourite].bound):
+        search.favourite = place
         search.kept_bounds = has_bounds
         node.bounds, node.best_bounds = node.best_bounds, node.bounds
 
 
-cdef inline int screen(Node* node, Search* search, Py_ssize_t feature) except -1 nogil:
+cdef inline Py_ssize_t first_best_cut(const Node* node, const Line* line,
+                                      double highest) noexcept nogil:
+    cdef Py_ssize_t cut = line.first
+    while not (line.entries[cut] >> 31 & (node.bounds[cut] >= highest - node.tolerance)):
+        cut += 1
+    return cut
+
+
+cdef inline bint is_plain(const Feature* feature) noexcept nogil:
+    return not (feature.has_missing | feature.is_category | feature.direction)
+
+
+cdef inline bint screen_plain(Node* node, Search* search, Py_ssize_t feature) noexcept nogil:
+    """Do as `screen` does for the usual feature of a small node, where its steps would dominate."""
+    cdef Entry* entries = list_of(node, feature)
+    cdef Py_ssize_t place = search.n_contenders, least = node.rules.min_leaf
+    if entries[0] == CONSTANT:
+        return False
+    cdef double highest = bound_one(
+        node, Scan(entries, least, node.size - least, False, False, node.bounds), node.stairs,
+        &node.outputs[0].targets)
+    if highest == -INFINITY:
+        if least == 1 or not has_cut(entries, 1, node.size - 1):
+            entries[0] = CONSTANT
+        return False
+    node.contenders[place] = Ordering(feature, 0, highest)
+    search.n_contenders += 1
+    if not node.bounds_are_gains:
+        enter(node, search, place, True)
+    elif highest > search.best.score + node.tolerance and (
+            highest + node.tolerance >= search.min_gain or search.min_gain == 0):
+        search.best = Split(highest, highest, place, UNKNOWN_CUT)
+    return True
+
+
+cdef int screen(Node* node, Search* search, Py_ssize_t feature) except -1 nogil:
     """Bound each ordering of a feature. Say whether any has a cut that counts as a try."""
     cdef const Feature* facts = &node.sample.features[feature]
     cdef Ordering ordering = Ordering(feature, 0, -INFINITY)
-    cdef Py_ssize_t cut
     cdef double highest
     cdef bint rough, tried = False
     cdef Line line
@@ -251,29 +305,27 @@ cdef inline int screen(Node* node, Search* search, Py_ssize_t feature) except -1
     if node.sample.stored != NULL and not (
             node.rules.random_thresholds or facts.has_missing
             or node.rules.shuffle and node.rules.min_leaf_weight > 0):
+        ordering.bound = bound_sparse(node, feature)
         node.contenders[search.n_contenders] = ordering
-        highest = bound_sparse(node, feature)
-        enter(node, search, highest, False)
+        enter(node, search, search.n_contenders, False)
         search.n_contenders += 1
-        return highest > -INFINITY
+        return ordering.bound > -INFINITY
     line.n_variants = 1
     while ordering.variant < line.n_variants:
         if line_up(node, ordering, min(search.best.score, 0.0) - node.tolerance, &line):
-            node.contenders[search.n_contenders] = ordering
             rough = suits_blocks(node, &line, feature) and line.charge == 0
             if rough:
                 highest = bound_roughly(node, &line)
             else:
                 highest = bound_cuts(node, line.entries, line.first, line.last, feature)
             tried |= line.charge == 0 or highest > line.charge
+            ordering.bound = highest - line.charge
+            node.contenders[search.n_contenders] = ordering
             if not node.bounds_are_gains or facts.direction:
-                enter(node, search, highest - line.charge, not rough)
+                enter(node, search, search.n_contenders, not rough)
             elif highest - line.charge > search.best.score + node.tolerance:
-                cut = line.first
-                while not (line.entries[cut] & NEW_VALUE
-                           and node.bounds[cut] >= highest - node.tolerance):
-                    cut += 1
-                offer(node, search, &line, search.n_contenders, cut, highest)
+                offer(node, search, &line, search.n_contenders, first_best_cut(node, &line, highest),
+                      highest)
             search.n_contenders += 1
         ordering.variant += 1
     return tried
@@ -283,15 +335,29 @@ cdef int search_node(Node* node, double min_score, double min_gain, Split* best)
     """Find the best split under the loss last measured. Say whether there is one."""
     cdef Search search = Search(Split(min_score, 0, -1, 0), min_gain, 0, -1, False)
     cdef Py_ssize_t i, drawn, n_tried = 0, count = list_candidates(node)
+    cdef Py_ssize_t feature
     cdef double reach
+    cdef Line line
+    cdef bint is_small = (
+        node.size <= SMALL and node.sample.stored == NULL and not node.rules.random_thresholds
+        and node.sample.n_outputs * node.rules.n_levels == 1 and node.rules.min_leaf_weight == 0)
     prepare_bounds(node)
     if node.rules.shuffle:
         cast_lots(node, count)
     for i in range(count):
         drawn = draw_candidate(node, count) if node.rules.shuffle else i
-        n_tried += screen(node, &search, node.candidates[drawn])
+        feature = node.candidates[drawn]
+        if is_small and is_plain(&node.sample.features[feature]):
+            n_tried += screen_plain(node, &search, feature)
+        else:
+            n_tried += screen(node, &search, feature)
         if n_tried == node.rules.max_features or search.best.score >= node.loss - node.tolerance:
             break
+    if search.best.cut == UNKNOWN_CUT:
+        line_up(node, node.contenders[search.best.place], -INFINITY, &line)
+        bound_cuts(node, line.entries, line.first, line.last,
+                   node.contenders[search.best.place].feature)
+        search.best.cut = first_best_cut(node, &line, search.best.gain)
     if search.favourite >= 0:
         examine(node, &search, search.favourite)
         for i in range(search.n_contenders):

@@ -13,6 +13,9 @@ cdef extern from "vector.h" nogil:
     Vector larger(Vector a, Vector b)
     Vector magnitude(Vector a)
     double lane_sum(Vector a)
+    Vector lane_sums(Vector a, Vector b, Vector c, Vector d)
+    double lane_max(Vector a)
+    Vector by_top_bit(const uint32_t* entries, Vector clear, Vector set)
 
     # Only where HAS_EIGHTS is true.
     const bint HAS_EIGHTS
@@ -25,7 +28,8 @@ cdef extern from "vector.h" nogil:
     Eight without_top_bits(Eight a)
     Eight either(Eight a, Eight b)
     Eight rearrange(Eight a, Eight places)
-    Eight look_up(const uint32_t* table, Eight places)
+    Eight choose(Eight top_bits, Eight clear, Eight set)
+    Eight look_up(const uint32_t* table, const uint32_t* entries)
 
     void prefetch(const void* address)
 

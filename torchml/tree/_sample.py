@@ -12,6 +12,7 @@ from torchml.tree._kernels import criterion
 TOP_BIT = np.uint32(1 << 31)
 # Adjacent columns share cache lines, so a few are read at once, as far as memory allows.
 COLUMNS_AT_ONCE = 4
+FEWEST_TO_COUNT = 2000  # rows; fewer are sorted sooner than a count is set up
 
 
 @dataclass(frozen=True)
@@ -132,13 +133,18 @@ def _sort_columns(
     lists: np.ndarray,
 ) -> list[tuple[int, bool]]:
     """Fill one list per column. Return each one's distinct count and whether it has gaps."""
-    keys = np.empty((len(columns), len(present)), np.uint64)
-    lost_bits = criterion.pack_keys(table, columns.start, present, ranks, keys)
+    found: dict[int, Any] = dict.fromkeys(columns)
+    if len(present) >= FEWEST_TO_COUNT:
+        for column, entries in zip(columns, lists, strict=False):
+            found[column] = criterion.sort_by_counting(table, column, present, ranks, entries)
+    rest = np.array([column for column in columns if found[column] is None], np.int64)
+    keys = np.empty((len(rest), len(present)), np.uint64)
+    lost_bits = criterion.pack_keys(table, rest, present, ranks, keys) if len(rest) else []
     keys.sort()
-    return [
-        criterion.unpack_keys(table, column, rows_by_rank, keys[i], lost_bits[i], lists[i])
-        for i, column in enumerate(columns)
-    ]
+    for column, own_keys, lost in zip(rest.tolist(), keys, lost_bits, strict=True):
+        entries = lists[column - columns.start]
+        found[column] = criterion.unpack_keys(table, column, rows_by_rank, own_keys, lost, entries)
+    return list(found.values())
 
 
 def _sort_sparse(X: Any, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
