@@ -15,7 +15,7 @@ from libc.stdlib cimport calloc, free
 from libc.string cimport memset
 
 from table cimport address
-from vector cimport highest_bit, lowest_bit
+from vector cimport highest_bit, lowest_bit, prefetch
 
 import numpy as np
 
@@ -27,6 +27,11 @@ cdef extern from *:
     const Entry RANK "0x7FFFFFFFu"
     const Entry NEW_VALUE "0x80000000u"
 
+
+cdef enum:
+    # In nodes too large for the cache, loops ask early for what they will look up.
+    CACHED_ROWS = 1 << 21
+    FAR_AHEAD = 96
 
 # Compilers turn a comparison that is cast to a double into a branch, which would be a coin toss.
 cdef double[2] AS_FACTOR = [0, 1]
@@ -72,15 +77,18 @@ cdef inline double pinball_loss(const RunningQuantile* side) noexcept nogil:
             + (1 - side.level) * (q * side.weight_below - side.total_below))
 
 
-cdef inline void add_row(RunningQuantile* side, Py_ssize_t rank) noexcept nogil:
+cdef inline void add_to_sums(RunningQuantile* side, Py_ssize_t rank) noexcept nogil:
     cdef double w = weight_of(&side.targets, rank)
     cdef double wy = w * side.targets.y[rank]
     cdef double is_below = AS_FACTOR[rank < side.cursor]
-    side.members[rank >> 6] |= <uint64_t>1 << (rank & 63)
     side.weight += w
     side.total += wy
     side.weight_below += is_below * w
     side.total_below += is_below * wy
+
+
+cdef inline void add_member(RunningQuantile* side, Py_ssize_t rank) noexcept nogil:
+    side.members[rank >> 6] |= <uint64_t>1 << (rank & 63)
 
 
 cdef inline Py_ssize_t member_from(RunningQuantile* side, Py_ssize_t rank) noexcept nogil:
@@ -168,6 +176,20 @@ cdef inline RunningQuantile empty_side(const Sweep* sweep, Targets targets, doub
     return RunningQuantile(targets, level, aim, members, cursor, 0, 0, 0, 0, 0)
 
 
+cdef inline void add_first_rows(RunningQuantile* side, const Sweep* sweep,
+                                Py_ssize_t count) noexcept nogil:
+    """Mark the rows, then add them in order of rank, which reads y without cache misses."""
+    cdef Py_ssize_t n, word
+    cdef uint64_t bits
+    for n in range(count):
+        add_member(side, nth_rank(sweep, &side.targets, n))
+    for word in range(side.targets.size // 64 + 1):
+        bits = side.members[word]
+        while bits:
+            add_to_sums(side, (word << 6) + lowest_bit(bits))
+            bits &= bits - 1
+
+
 cdef int sweep_pinball(Sweep sweep, Targets targets, double level, Py_ssize_t guess,
                        uint64_t* members) except -1 nogil:
     """Report one side's least pinball loss, and its quantile, at each cut.
@@ -178,10 +200,16 @@ cdef int sweep_pinball(Sweep sweep, Targets targets, double level, Py_ssize_t gu
     cdef RunningQuantile side = empty_side(&sweep, targets, level, members, guess)
     cdef Py_ssize_t n, cut, added = 0
     memset(members, 0, (targets.size // 64 + 1) * sizeof(uint64_t))
+    if sweep.n_cuts and targets.size > CACHED_ROWS // 32:
+        added = side_size(&sweep, &targets, nth_cut(&sweep, 0))
+        add_first_rows(&side, &sweep, added)
     for n in range(sweep.n_cuts):
         cut = nth_cut(&sweep, n)
         while added < side_size(&sweep, &targets, cut):
-            add_row(&side, nth_rank(&sweep, &targets, added))
+            if targets.size > CACHED_ROWS and added + FAR_AHEAD < targets.size:
+                prefetch(targets.y + nth_rank(&sweep, &targets, added + FAR_AHEAD))
+            add_member(&side, nth_rank(&sweep, &targets, added))
+            add_to_sums(&side, nth_rank(&sweep, &targets, added))
             added += 1
         if n == 0:
             step_onto_member(&side)

@@ -16,6 +16,7 @@ from vector cimport (
     lowest_bit,
     magnitude,
     plus,
+    prefetch,
     repeat,
     store,
     times,
@@ -182,6 +183,9 @@ cdef double bound_by_blocks(Scan scan, const Staircase* stairs, const Weight* w,
     while stop < scan.last:
         start, stop = stop, min(stop + block, scan.last)
         peak = v
+        if scan.last > CACHED_ROWS:
+            for j in range(stop, min(stop + block, scan.last)):
+                prefetch(stairs.bands + (scan.entries[j] & RANK))
         move_all_left(&v, stairs, stairs.bands, w, scan.entries + start, stop - start)
         if Weight is double:
             weight = weigh(w, scan.entries + start, stop - start)

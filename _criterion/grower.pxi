@@ -101,7 +101,7 @@ cdef class Grower:
         for i in range(n_features):
             constrained |= node.sample.features[i].direction != 0
             if node.sample.features[i].is_category:
-                n_groups = max(n_groups, node.sample.features[i].n_distinct + 1)
+                n_groups = max(n_groups, node.sample.features[i].n_distinct)
         node.outputs = <Output*>self.room(node.sample.n_outputs, sizeof(Output))
         for i in range(node.sample.n_outputs):
             node.outputs[i].targets.y = <double*>self.room(size, sizeof(double))
@@ -116,7 +116,7 @@ cdef class Grower:
         node.lots = <uint64_t*>self.room(2 * n_features, sizeof(uint64_t))
         node.runs = <int64_t*>self.room(2 * n_features, sizeof(int64_t))
         node.contenders = <Ordering*>self.room(MOST_VARIANTS * n_features, sizeof(Ordering))
-        node.groups = <Group*>self.room(n_groups, sizeof(Group))
+        node.groups = <Group*>self.room(2 * n_groups, sizeof(Group))
         node.expanded = <Entry*>self.room(size if n_stored else 0, sizeof(Entry))
         node.arranged = <Entry*>self.room(size, sizeof(Entry))
         node.reranked = <Entry*>self.room(size if node.sample.n_outputs > 1 else 0, sizeof(Entry))

@@ -9,6 +9,9 @@ from vector cimport lowest_bit, prefetch
 import numpy as np
 
 
+cdef double[2] AS_FACTOR = [0, 1]  # a cast would be compiled as a branch
+
+
 cdef packed struct Share:
     double share  # of its leaf's weight
     int32_t item
@@ -163,8 +166,8 @@ cdef class Mixture:
                     for i in range(self.offsets[leaf], self.offsets[leaf + 1]):
                         value = self.values[self.shares[i].item]
                         total += self.shares[i].share
-                        at_most += self.shares[i].share * <double>(value <= y[row])
-                        at_least += self.shares[i].share * <double>(value >= y[row])
+                        at_most += self.shares[i].share * AS_FACTOR[value <= y[row]]
+                        at_least += self.shares[i].share * AS_FACTOR[value >= y[row]]
                         least, most = min(least, value), max(most, value)
                 out[0, row], out[1, row] = at_most / total, at_least / total
                 out[2, row], out[3, row] = least, most

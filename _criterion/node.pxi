@@ -59,8 +59,7 @@ cdef struct Output:
 
 cdef struct Group:
     # The rows of one category.
-    double quantile, mean
-    double blur  # means closer than this may differ by rounding alone
+    uint64_t quantile, mean  # as integers in the same order
     int32_t start, size
 
 
@@ -244,6 +243,11 @@ cdef inline void set_loss(Node* node, double loss, double summed, double slope) 
                       + min(DBL_EPSILON * (8 + node.size // 16) * summed, 1e-6 * loss))
     if lightest > 1e-6 * node.weight:  # very light rows make real gains that are as small
         node.tolerance += min(DBL_EPSILON * node.offset * slope, 1e-10 * loss)
+
+
+cdef inline double typical_error(const Node* node) noexcept nogil:
+    """Give the size of a usual error, in the units of y."""
+    return node.loss / node.weight if node.pinball else sqrt(node.loss / node.weight)
 
 
 cdef inline double distance(const Targets* targets, Py_ssize_t start, Py_ssize_t stop,

@@ -3,11 +3,12 @@
 # Numbers have one ordering, or two when some are missing: those rows last, and those rows first.
 # Categories are put in order of their own quantile or mean in the node.
 
-from libc.math cimport INFINITY, fabs, isinf, isnan, ldexp, sqrt
+from libc.float cimport DBL_MIN
+from libc.math cimport INFINITY, isinf, isnan, ldexp, rint, sqrt
 from libc.stdint cimport uint8_t
 from libc.string cimport memcpy, memset
 
-from table cimport midpoint
+from table cimport bits_of, midpoint
 
 
 cdef enum:
@@ -76,20 +77,23 @@ cdef void put_missing_first(Node* node, Line* line) noexcept nogil:
 
 
 cdef inline void describe_group(const Node* node, const Entry* entries, Py_ssize_t variant,
-                                Group* group) noexcept nogil:
+                                double step, Group* group) noexcept nogil:
     """Find what a category is ordered by: first a quantile of the first output, then means."""
     cdef Py_ssize_t n_quantiles = quantile_variants(node), i, rank
     cdef Py_ssize_t index = 0 if variant < n_quantiles else variant - n_quantiles + node.pinball
     cdef const Output* output = &node.outputs[index]
-    cdef double goal, weight = 0, total = 0, summed = 0
-    for i in range(group.size):
-        rank = output.ranks[entries[i] & RANK] if index else entries[i] & RANK
-        weight += weight_of(&output.targets, rank)
-        total += weight_of(&output.targets, rank) * output.targets.y[rank]
-        summed += fabs(weight_of(&output.targets, rank) * output.targets.y[rank])
+    cdef const double* y = output.targets.y
+    cdef double goal, weight = 0, total = 0
+    if index == 0 and output.targets.w == NULL:
+        weight, total = group.size, weigh(y, entries, group.size)
+    else:
+        for i in range(group.size):
+            rank = output.ranks[entries[i] & RANK] if index else entries[i] & RANK
+            weight += weight_of(&output.targets, rank)
+            total += weight_of(&output.targets, rank) * y[rank]
     group.quantile = 0
-    group.mean = total / weight
-    group.blur = 1e-10 * summed / weight
+    # In whole steps, so that rounding does not order means that are equal.
+    group.mean = sortable(bits_of(rint(total / (weight * step))))
     if variant < n_quantiles:  # a category's rows are in order of rank already
         goal = weight * node.rules.levels[variant * (node.rules.n_levels - 1)] * (1 - 1e-12)
         i = 0
@@ -99,7 +103,7 @@ cdef inline void describe_group(const Node* node, const Entry* entries, Py_ssize
             while i < group.size - 1 and goal >= output.targets.w[entries[i] & RANK]:
                 goal -= output.targets.w[entries[i] & RANK]
                 i += 1
-        group.quantile = output.targets.y[entries[i] & RANK]
+        group.quantile = sortable(bits_of(y[entries[i] & RANK]))
 
 
 cdef inline Py_ssize_t quantile_variants(const Node* node) noexcept nogil:
@@ -108,28 +112,38 @@ cdef inline Py_ssize_t quantile_variants(const Node* node) noexcept nogil:
 
 
 cdef inline bint comes_after(const Group* a, const Group* b) noexcept nogil:
-    if a.quantile != b.quantile:
-        return a.quantile > b.quantile
-    if fabs(a.mean - b.mean) > a.blur + b.blur:
-        return a.mean > b.mean
-    return a.start > b.start
+    return a.quantile + (a.mean > b.mean) > b.quantile
 
 
-cdef void sort_groups(Group* groups, Py_ssize_t count) noexcept nogil:
-    """Shell sort: quick on the usual handful, and the same on every platform, unlike qsort."""
-    cdef Py_ssize_t i, j, gap = 1
-    cdef Group group
-    while gap < count // 9:
-        gap = 3 * gap + 1
-    while gap:
-        for i in range(gap, count):
-            group = groups[i]
-            j = i
-            while j >= gap and comes_after(&groups[j - gap], &group):
-                groups[j] = groups[j - gap]
-                j -= gap
-            groups[j] = group
-        gap //= 3
+cdef Group* sort_groups(Group* groups, Py_ssize_t count) noexcept nogil:
+    """Merge back and forth with the room after the groups, and say where they end up.
+
+    Unlike qsort this is stable, so ties fall the same way on every platform.
+    """
+    cdef Group* merged = groups + count
+    cdef Group* first
+    cdef Group* second
+    cdef Group* middle
+    cdef Group* stop
+    cdef Group* out
+    cdef Py_ssize_t width = 1
+    cdef bint takes_second
+    while width < count:
+        stop, out = groups, merged
+        while stop < groups + count:
+            first = stop
+            second = middle = first + min(width, groups + count - first)
+            stop = middle + min(width, groups + count - middle)
+            while (first < middle) & (second < stop):
+                takes_second = comes_after(first, second)
+                out[0] = (second if takes_second else first)[0]
+                first, second, out = first + 1 - takes_second, second + takes_second, out + 1
+            first = first if first < middle else second
+            while out < merged + (stop - groups):
+                out[0] = first[0]
+                first, out = first + 1, out + 1
+        groups, merged, width = merged, groups, 2 * width
+    return groups
 
 
 cdef double gain_by_luck(const Node* node, Py_ssize_t n_groups) noexcept nogil:
@@ -154,12 +168,13 @@ cdef double gain_by_luck(const Node* node, Py_ssize_t n_groups) noexcept nogil:
 cdef bint order_categories(Node* node, Ordering ordering, double to_beat,
                            Line* line) noexcept nogil:
     cdef Group* groups = node.groups
-    cdef Py_ssize_t i, count = 1, at = 0
-    groups[0].start = 0
-    for i in range(1, node.size):
-        groups[count].start = i
-        count += line.sorted[i] >> 31
-    groups[count].start = node.size
+    cdef Py_ssize_t i, count = 0, at = 0
+    cdef double step = 1.2345e-10 * typical_error(node) + DBL_MIN
+    while at < node.size:
+        groups[count].start = at
+        at = next_cut(line.sorted, at + 1, node.size - 1)
+        groups[count].size = at - groups[count].start
+        count += 1
     if node.sample.features[ordering.feature].n_distinct > FEW_CATEGORIES:
         line.luck = line.charge = gain_by_luck(node, count)
     elif count > 2:
@@ -167,9 +182,9 @@ cdef bint order_categories(Node* node, Ordering ordering, double to_beat,
     if node.loss - line.charge < to_beat:
         return False
     for i in range(count):
-        groups[i].size = groups[i + 1].start - groups[i].start
-        describe_group(node, line.sorted + groups[i].start, ordering.variant, &groups[i])
-    sort_groups(groups, count)
+        describe_group(node, line.sorted + groups[i].start, ordering.variant, step, &groups[i])
+    groups = sort_groups(groups, count)
+    at = 0
     for i in range(count):
         memcpy(node.arranged + at, line.sorted + groups[i].start, groups[i].size * sizeof(Entry))
         node.arranged[at] |= NEW_VALUE

@@ -11,6 +11,7 @@ from vector cimport (
     either,
     load_eight,
     look_up,
+    prefetch,
     rearrange,
     store_eight,
     top_bits,
@@ -58,7 +59,11 @@ cdef inline Py_ssize_t route_entries(const Entry* entries, Py_ssize_t size, cons
     cdef Py_ssize_t i = 0, n_right = 0
     cdef unsigned rights, marks = 255, due_left = 1, due_right = 1
     cdef Eight found
+    cdef Entry ahead
     while HAS_EIGHTS and i + 8 <= size:
+        if size > CACHED_ROWS and i + FAR_AHEAD + 8 <= size:
+            for ahead in entries[i + FAR_AHEAD:i + FAR_AHEAD + 8]:
+                prefetch(routes + (ahead & RANK))
         found = look_up(routes, entries + i)
         rights = top_bits(found)
         if has_ties:

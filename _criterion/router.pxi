@@ -1,10 +1,10 @@
 # From rows to leaves.
 
-from libc.math cimport isnan
+from libc.math cimport NAN, isnan
 from libc.stdint cimport INT32_MAX, int32_t, uint8_t
 from libc.string cimport memcpy
 
-from table cimport Table, address, cell, open_table
+from table cimport Table, address, index_at, open_table
 
 import numpy as np
 
@@ -12,21 +12,32 @@ import numpy as np
 cdef enum:
     # Walks advance side by side, one step each, so that they wait for memory together.
     WALKS = 256
+    STEPS = 3  # between checks for walks that have ended
+    SPREAD_CELLS = 4096  # sparse rows are written out in blocks of about this size
     # The low bits of `Fork.column`.
     MISSING_LEFT = 1
     BY_CATEGORY = 2
-    FLAG_BITS = 2
+    IS_LEAF = 4
+    FLAG_BITS = 3
 
 
 cdef struct Fork:
+    # A leaf's threshold is NaN and it is its own right child, so a walk stays there.
     double threshold  # for categories, where their count and then their codes are in `sets`
-    int32_t column  # the feature and the flags; -1 at a leaf
+    int32_t column  # the feature and the flags
     int32_t right
 
 
-cdef struct Walk:
-    int32_t node, row
-    Py_ssize_t answer
+cdef struct Walks:
+    Py_ssize_t count
+    int32_t nodes[WALKS]
+    const char* rows[WALKS]
+    int32_t* answers[WALKS]
+
+
+ctypedef fused Cell:
+    float
+    double
 
 
 cdef class Router:
@@ -50,12 +61,13 @@ cdef class Router:
         self.sets = sets
         for node in range(self.n_nodes):
             fork = &self.forks[node]
-            fork[0] = Fork(threshold[node], -1, right[node])
             if feature[node] < 0:
+                fork[0] = Fork(NAN, IS_LEAF, node)
                 continue
             if feature[node] >= min(self.n_features, INT32_MAX >> FLAG_BITS):
                 raise ValueError("a split uses a feature that the model does not have")
-            fork.column = feature[node] << FLAG_BITS | (missing_left[node] != 0)
+            fork[0] = Fork(threshold[node], feature[node] << FLAG_BITS | (missing_left[node] != 0),
+                           right[node])
             if is_category[feature[node]]:
                 if not 1 <= threshold[node] <= codes.shape[0] - n_codes:
                     raise ValueError("a split lacks its categories")
@@ -81,48 +93,87 @@ cdef class Router:
             count -= half
         return missing_left != (codes[0] == value)
 
-    cdef void finish_walks(self, Table table, Walk* walks, Py_ssize_t n_walks,
-                           int32_t* leaves) noexcept nogil:
+    cdef void finish(self, Walks* walks, Py_ssize_t stride, Cell* _kind) noexcept nogil:
         cdef const Fork* forks = self.forks
         cdef const Fork* fork
-        cdef Py_ssize_t i, n_going
-        cdef Walk walk
+        cdef Py_ssize_t i, _, n_going, count = walks.count
+        cdef int32_t node, left
         cdef double value
-        cdef int32_t left
-        while n_walks:
+        while count:
+            for _ in range(STEPS):
+                for i in range(count):
+                    node = walks.nodes[i]
+                    fork = &forks[node]
+                    value = (<Cell*>(walks.rows[i] + (fork.column >> FLAG_BITS) * stride))[0]
+                    left = value <= fork.threshold
+                    if fork.column & BY_CATEGORY or isnan(value):
+                        left = self.goes_left(fork, value)
+                    walks.nodes[i] = fork.right ^ (fork.right ^ node + 1) & -left
             n_going = 0
-            for i in range(n_walks):
-                walk = walks[i]
-                fork = &forks[walk.node]
-                value = cell(&table, walk.row, fork.column >> FLAG_BITS)
-                left = value <= fork.threshold
-                if fork.column & BY_CATEGORY or isnan(value):
-                    left = self.goes_left(fork, value)
-                walk.node = fork.right ^ (fork.right ^ walk.node + 1) & -left
-                leaves[walk.answer] = walk.node
-                walks[n_going] = walk
-                n_going += forks[walk.node].column >= 0
-            n_walks = n_going
+            for i in range(count):
+                node = walks.answers[i][0] = walks.nodes[i]
+                walks.nodes[n_going] = node
+                walks.rows[n_going], walks.answers[n_going] = walks.rows[i], walks.answers[i]
+                n_going += not forks[node].column & IS_LEAF
+            count = n_going
+        walks.count = 0
 
-    def leaves(self, X, const int32_t[::1] roots, const int32_t[::1] rows=None):
-        """Give the leaf (rows, trees) that each row of X, or each of `rows`, reaches."""
+    cdef void route(self, Table table, const int32_t* rows, Py_ssize_t n_rows, const int32_t* roots,
+                    Py_ssize_t n_trees, int32_t* leaves) noexcept nogil:
+        """Send dense rows down one tree after another, while each is in the cache."""
+        cdef Py_ssize_t tree, i, row
+        cdef Walks walks
+        walks.count = 0
+        for tree in range(n_trees):
+            for i in range(n_rows):
+                row = i if rows == NULL else rows[i]
+                walks.nodes[walks.count] = roots[tree]
+                walks.rows[walks.count] = table.cells + row * table.row_stride
+                walks.answers[walks.count] = leaves + i * n_trees + tree
+                walks.count += 1
+                if walks.count == WALKS or (i + 1 == n_rows and tree + 1 == n_trees):
+                    if table.single_precision:
+                        self.finish(&walks, table.feature_stride, <float*>NULL)
+                    else:
+                        self.finish(&walks, table.feature_stride, <double*>NULL)
+
+    def leaves(self, X, roots, rows=None):
+        """Give the leaf (rows, trees) that each row of X, or each of `rows`, reaches.
+
+        `roots` and `rows` are contiguous int32.
+        """
         cdef Table table = open_table(X)
-        cdef Py_ssize_t n_rows = table.n_rows if rows is None else rows.shape[0]
-        cdef Py_ssize_t tree, i, n_walks = 0, n_trees = roots.shape[0]
-        cdef Walk walks[WALKS]
+        cdef Py_ssize_t n_rows = table.n_rows if rows is None else len(rows), n_trees = len(roots)
+        cdef const int32_t* chosen = <int32_t*>address(rows)
+        cdef const int32_t* starts = <int32_t*>address(roots)
         if table.n_features != self.n_features:
             raise ValueError(f"X has {table.n_features} features, not {self.n_features}.")
         found = np.empty((n_rows, n_trees), np.int32)
         cdef int32_t* leaves = <int32_t*>address(found)
+        if table.cells != NULL:
+            with nogil:
+                self.route(table, chosen, n_rows, starts, n_trees, leaves)
+            return found
+        cdef Py_ssize_t count, first = 0, most = max(SPREAD_CELLS // self.n_features, 1)
+        block = np.zeros((most, self.n_features))
+        cdef Table dense = open_table(block)
         with nogil:
-            for tree in range(n_trees):
-                for i in range(n_rows):
-                    leaves[i * n_trees + tree] = roots[tree]
-                    walks[n_walks] = Walk(roots[tree], i if rows is None else rows[i],
-                                          i * n_trees + tree)
-                    n_walks += self.forks[roots[tree]].column >= 0
-                    if n_walks == WALKS:
-                        self.finish_walks(table, walks, n_walks, leaves)
-                        n_walks = 0
-            self.finish_walks(table, walks, n_walks, leaves)
+            while first < n_rows:
+                count = min(most, n_rows - first)
+                spread(&table, chosen, first, count, <double*>dense.cells, False)
+                self.route(dense, NULL, count, starts, n_trees, leaves + first * n_trees)
+                spread(&table, chosen, first, count, <double*>dense.cells, True)
+                first += count
         return found
+
+
+cdef void spread(const Table* table, const int32_t* rows, Py_ssize_t first, Py_ssize_t count,
+                 double* block, bint erase) noexcept nogil:
+    """Write some sparse rows into a block of zeros, or erase them from it."""
+    cdef Py_ssize_t i, at, row
+    for i in range(count):
+        row = first + i if rows == NULL else rows[first + i]
+        for at in range(index_at(table, table.row_starts, row),
+                        index_at(table, table.row_starts, row + 1)):
+            block[index_at(table, table.stored_features, at)] = 0 if erase else table.stored[at]
+        block += table.n_features

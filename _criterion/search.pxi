@@ -170,7 +170,7 @@ cdef int try_cuts(Node* node, Search* search, const Line* line, Py_ssize_t place
     cdef Py_ssize_t i
     cdef double blur = 0  # centres closer than this may differ by rounding alone
     if direction:
-        blur = 1e-9 * (node.loss / node.weight if node.pinball else sqrt(node.loss / node.weight))
+        blur = 1e-9 * typical_error(node)
     sweep_sides(node, line.entries, cuts, count, direction != 0)
     for i in range(count):
         if direction == 0 or direction * (node.centres[count + i] - node.centres[i]) >= -blur:

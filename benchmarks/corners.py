@@ -99,10 +99,10 @@ def tree_fits(scale: float) -> Iterator[Duel]:
     yield trees("seven levels", X, y, LEVELS).fit()
     yield trees("weights", X, y).fit(sample_weight=rng.random(len(y)))
     yield trees("wild weights", X, y).fit(sample_weight=10 ** rng.uniform(-6, 6, len(y)))
-    wide = sparse.random_array((scaled(5000, scale), 20_000), density=0.001, format="csr", rng=rng)
+    wide = sparse.random_array((scaled(2000, scale), 5000), density=0.002, format="csr", rng=rng)
     target = wide @ rng.normal(size=wide.shape[1])
     for criterion in ("absolute_error", "squared_error"):
-        name = f"sparse, 20,000 features, {criterion}"
+        name = f"sparse, 5,000 features, {criterion}"
         rivals = trees(name, wide, target, max_depth=8, criterion=criterion)
         yield rivals.fit()
     yield from predictions(rivals, {"a batch": wide})

@@ -91,6 +91,8 @@ def coverage(y: Any, low: Any, high: Any, sample_weight: Any = None) -> Any:
     if isinstance(y, torch.Tensor):
         # Sums of nothing: they are zero, and keep the result in the graph of its arguments.
         inside = inside + (y[:0].sum() + low[:0].sum() + high[:0].sum())
+    elif sample_weight is None:
+        return int(np.count_nonzero(inside)) / inside.size
     return _average(inside, sample_weight)
 
 

@@ -93,7 +93,9 @@ def is_missing(value: Any) -> bool:
 
 
 def as_csr(X: Any) -> sparse.csr_array:
-    """Return a float64 copy with sorted, distinct indices that are all in range."""
+    """Return float64 rows with sorted, distinct indices that are all in range; maybe X's own."""
+    if getattr(X, "format", None) == "csr" and X.dtype == np.float64 and _is_sound(X):
+        return X if isinstance(X, sparse.csr_array) else sparse.csr_array(X)
     if isinstance(X, torch.Tensor):
         entries = X.detach().cpu().to_sparse_coo()
         if entries.dense_dim():
@@ -114,6 +116,29 @@ def as_csr(X: Any) -> sparse.csr_array:
         raise ValueError(f"X is not a valid sparse matrix: {error}") from error
     matrix.sum_duplicates()
     return matrix
+
+
+def _is_sound(X: sparse.csr_array) -> bool:
+    """Check the arrays themselves: SciPy's own flags may be stale, and its check costs more."""
+    starts, indices = X.indptr, X.indices
+    if not (
+        starts.dtype == indices.dtype
+        and indices.dtype in (np.int32, np.int64)
+        and all(
+            array.flags.c_contiguous and array.flags.aligned for array in (starts, indices, X.data)
+        )
+        and starts.shape == (X.shape[0] + 1,)
+        and indices.shape == X.data.shape == (starts[-1],)
+        and starts[0] == 0
+        and (starts[:-1] <= starts[1:]).all()
+        and indices.min(initial=0) >= 0
+        and indices.max(initial=0) < X.shape[1]
+    ):
+        return False
+    rises = np.ones(len(indices) + 1, bool)
+    np.less(indices[:-1], indices[1:], out=rises[1:-1])
+    rises[starts] = True
+    return bool(rises.all())
 
 
 def _check_real_dtype(dtype: np.dtype, name: str) -> None:

@@ -162,6 +162,8 @@ def _are_quantities(values: list[Any]) -> bool:
 
 
 def _sorted_labels(values: list[Any]) -> tuple[Label, ...]:
+    if set(map(type, values)) == {str}:
+        return tuple(sorted(filter(str.strip, set(values))))
     labels = set(map(to_label, values))
     words = [label for label in labels if isinstance(label, str)]
     numbers = {label for label in labels if isinstance(label, int | float)}

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import narwhals.stable.v2 as nw
 import numpy as np
 
+from torchml import _predictor
 from torchml._inputs.arrays import as_floats, check_row_count, refuse_dask
 from torchml._inputs.times import Times, times_from_array, times_from_cells
 from torchml._inputs.zones import find_zone, zone_name
@@ -118,9 +119,14 @@ class _NarwhalsTable(Table):
         self.names: list[str] = data.columns
 
     def numbers(self) -> np.ndarray | None:
-        dtypes = set(self.data.schema.values())
-        if self.data.implementation.is_polars() and dtypes in ({nw.Float64()}, {nw.Float32()}):
-            return as_floats(self.data.to_numpy(), "X")
+        # Asked of the frame itself: Narwhals would cost more than predicting a row.
+        native = self.data.to_native()
+        if self.data.implementation.is_polars():
+            if {str(dtype) for dtype in set(native.dtypes)} in ({"Float64"}, {"Float32"}):
+                return as_floats(native.to_numpy(), "X")
+        elif self.data.implementation.is_pyarrow():
+            if {str(dtype) for dtype in set(native.schema.types)} in ({"double"}, {"float"}):
+                return as_floats(np.array([column.to_numpy() for column in native.columns]).T, "X")
         return None
 
     def column(self, position: int, as_cells: bool = False) -> Contents:
@@ -168,11 +174,21 @@ def _read_series(series: nw.Series[Any], as_cells: bool) -> Contents:
         return as_floats((series.cast(nw.Float64) if wide else series).to_numpy(), "X")
     if series.dtype not in (nw.String, nw.Boolean):
         return _distinct_cells(series.to_list(), categorical)
+    if series.implementation.is_polars():
+        return _hashed_cells(series.to_native(), categorical)
     values = series.unique().drop_nulls().to_list()
     if not values:
         return Cells([], np.full(len(series), -1), categorical)
     codes = series.replace_strict(values, range(len(values)), return_dtype=nw.Int32)
     return Cells(values, codes.fill_null(-1).to_numpy(), categorical)
+
+
+def _hashed_cells(series: Any, categorical: bool) -> Cells:
+    """Factorize a Polars series by its 64-bit hashes, several times quicker than by its values."""
+    first = _predictor.first_twins(series.hash().to_numpy())
+    is_first = first == np.arange(len(first))
+    codes = (np.cumsum(is_first) - 1).take(first)
+    return Cells(series.gather(np.flatnonzero(is_first)).to_list(), codes, categorical)
 
 
 def _plainly_stored(series: nw.Series[Any]) -> nw.Series[Any]:

@@ -24,6 +24,12 @@ _ISO_TIMESTAMP = re.compile(
 )
 _ISO_MONTH = re.compile(r"[12]\d{3}-\d\d", re.ASCII)
 _ISO_TIME = re.compile(r"\d\d:\d\d(?::\d\d(?:[.,]\d+)?)?", re.ASCII)
+_DATE, _CLOCK = r"[1-9]\d{3}-\d\d-\d\d", r"[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?"
+# Cells joined by bars: naive, then in UTC.
+_USUAL_TEXT = [
+    re.compile(rf"(?:{_DATE}{clock}\|)++", re.ASCII) for clock in (f"(?:{_CLOCK})?", f"{_CLOCK}Z")
+]
+_FEW_CELLS = 20
 
 # Kind, seconds, nanoseconds and zone of one cell.
 _Time = tuple[str, int, int, dt.tzinfo | None]
@@ -59,6 +65,8 @@ def times_from_array(array: np.ndarray, zone: str | None = None) -> Times:
 
 def times_from_cells(cells: list[Any]) -> Times:
     """Read Python objects or ISO 8601 text. The kind is empty if all are absent."""
+    if len(cells) > _FEW_CELLS and (alike := _read_usual_text(cells)):
+        return alike
     times = [_read_text(cell) if isinstance(cell, str) else _read_object(cell) for cell in cells]
     kinds, seconds, nanoseconds, zones = zip(*times, strict=True) if times else [()] * 4
     present = sorted(set(kinds) - {""})
@@ -72,6 +80,20 @@ def times_from_cells(cells: list[Any]) -> Times:
         # By identity, since some libraries' zones cannot be hashed.
         common_zone({id(z): z for z, kind in zip(zones, kinds, strict=True) if kind}.values()),
     )
+
+
+def _read_usual_text(cells: list[Any]) -> Times | None:
+    """Let NumPy read the cells all at once, if they have the commonest form."""
+    if set(map(type, cells)) != {str}:
+        return None
+    in_utc, text = cells[0].endswith("Z"), "|".join(cells) + "|"
+    if not _USUAL_TEXT[in_utc].fullmatch(text) or text.count("|") != len(cells):
+        return None
+    try:
+        array = np.array(text.replace("Z", "").split("|")[:-1], "M8[us]")
+    except ValueError:  # such as February 30, which the slow way names
+        return None
+    return times_from_array(array, common_zone([dt.UTC]) if in_utc else None)
 
 
 def is_iso_time(text: str) -> bool:

@@ -54,6 +54,14 @@ def diagonal_matrix(row: Array) -> Array:
     return row * xp.eye(row.shape[-1], dtype=xp.float64, device=row.device)
 
 
+def plus_diagonal(matrix: Array, row: Array) -> Array:
+    if isinstance(matrix, torch.Tensor):
+        return matrix + diagonal_matrix(row)
+    total = matrix.copy()
+    total.flat[:: len(total) + 1] += row[0]
+    return total
+
+
 def row_squares(matrix: Array) -> Array:
     """Return each row's sum of squares, shape (..., n, 1)."""
     return namespace(matrix).einsum("...ij,...ij->...i", matrix, matrix)[..., None]

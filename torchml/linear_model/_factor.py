@@ -13,6 +13,7 @@ from torchml.linear_model._algebra import (
     invert_triangle,
     namespace,
     nonzero,
+    plus_diagonal,
     row_squares,
     take,
     triangle,
@@ -72,7 +73,7 @@ def by_cholesky(summary: Summary, penalty: Penalty, limit: float) -> Factor | No
     # Centring after squaring cancels digits too, so the condition counts the uncentred squares.
     cancelled = summary.total * summary.x_mean.offset**2 if summary.squared else 0.0
     summary = summary.as_squares()
-    matrix = summary.left + diagonal_matrix(penalty.roots**2)
+    matrix = plus_diagonal(summary.left, penalty.roots**2)
     found = inverse_root(cholesky(matrix), diagonal(matrix) + cancelled, limit)
     if found is None or not namespace(matrix).isfinite(summary.right).all():
         return None

@@ -39,10 +39,13 @@ class Rows(NamedTuple):
         weights = None if self.weights is None else self.weights[..., span, :]
         return Rows(as_float64(X), as_float64(self.y[..., span, :]), weights)
 
-    def chunks(self) -> Iterator["Rows"]:
+    def chunks(self, views: bool = False) -> Iterator["Rows"]:
+        """Yield runs of rows; longer ones if the caller will only look at them."""
         count, width = self.X.shape[-2:]
         # A chunk is several times taller than wide, or the d x d work per chunk would dominate.
         step = max(CHUNK_VALUES // (width + self.y.shape[-1]), 4 * width)
+        if views and self.X.itemsize == 8:
+            step = max(step, min(50 * width, 2**25 // width))
         return (self.part(slice(start, start + step)) for start in range(0, count, step))
 
     def at(self, positions: Array) -> "Rows":

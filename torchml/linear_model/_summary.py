@@ -163,7 +163,8 @@ def summarise_squares(rows: Rows, centred: bool) -> Summary:
         x_origin = np.zeros_like(x_origin)
         parts = iter([_sparse_sums(rows, y_origin)])
     else:
-        parts = (_dense_sums(chunk, x_origin, y_origin) for chunk in rows.chunks())
+        chunks = rows.chunks(views=rows.weights is None and not x_origin.any())
+        parts = (_dense_sums(chunk, x_origin, y_origin) for chunk in chunks)
     sums = next(parts)
     for part in parts:
         for running, term in zip(sums, part, strict=True):

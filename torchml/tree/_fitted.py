@@ -13,9 +13,8 @@ from torchml._state import HUGE, fetch, fetch_array, fetch_within
 from torchml.tree._nodes import Nodes, offsets_of, stretches
 from torchml.tree._pools import Pools, pool_means
 
-# A leaf was chosen for how alike its rows are, so new rows stray further. An interval's ends move
-# out by this many rows, and come from a node with at least `FEWEST_ROWS` distinct ones.
-OPTIMISM = 0.0
+# A small leaf was chosen for how alike its rows are, so new rows stray further. An interval comes
+# from a node with at least this many distinct rows.
 FEWEST_ROWS = 18
 REMEMBERED_TABLES = 4
 
@@ -59,6 +58,10 @@ class FittedTree:
             return self.nodes.size / len(self.y)
         weight = self.nodes.add_up(self.nodes.sum_leaves(self.weights))
         return weight / weight[0]
+
+    @cached_property
+    def feature_gains(self) -> np.ndarray:
+        return self.nodes.feature_gains(self.loss)
 
     @cached_property
     def is_constrained(self) -> bool:
@@ -112,7 +115,7 @@ class FittedTree:
         with np.errstate(all="ignore"):
             rows = np.nan_to_num(self.share**2 / self.nodes.add_up(self.concentration), posinf=0)
         # A new row is equally likely to fall in each of the n + 1 gaps between n others.
-        ranks = np.floor(tails * (rows[:, None] + 1) - OPTIMISM + 1e-9)
+        ranks = np.floor(tails * (rows[:, None] + 1) + 1e-9)
         enough = (rows + 1e-9 >= FEWEST_ROWS) & (ranks[:, tails > 0] >= 1).all(axis=1)
         if not enough[0]:  # the root was not chosen, and has no one else to turn to
             rows[0] = self._effective_rows()

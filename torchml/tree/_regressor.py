@@ -186,9 +186,7 @@ class DecisionTreeRegressor(Model):
     @property
     def feature_importances_(self) -> np.ndarray:
         fitted = self._require_fit()
-        return column_importances(
-            fitted.schema, fitted.state.nodes.feature_gains(fitted.state.loss)
-        )
+        return column_importances(fitted.schema, fitted.state.feature_gains)
 
     def _predict_point(self, fitted: Fitted, X: Any) -> np.ndarray:
         return fitted.state.point.take(_leaves(fitted, X), 0)
