@@ -313,6 +313,7 @@ include "bounds.pxi"  # read such bounds along a list
 include "node.pxi"  # the data of a tree, and of the node being split
 include "orderings.pxi"  # line up a node's rows by one feature
 include "candidates.pxi"  # list the features to try, or draw them
+include "totals.pxi"  # sum bounds and losses over outputs and levels
 include "search.pxi"  # choose the best split of a node
 include "partition.pxi"  # hand the sorted lists down to the children
 include "grower.pxi"  # grow whole batches of nodes

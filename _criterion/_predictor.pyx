@@ -8,5 +8,6 @@ the way in, since it may come from a file.
 include "shape.pxi"  # passes up and down a tree
 include "router.pxi"  # from rows to leaves
 include "quantiles.pxi"  # from sorted targets to quantiles
+include "shares.pxi"  # a forest's leaf as a distribution
 include "mixture.pxi"  # from a forest's leaves to distributions
 include "twins.pxi"  # rows that are copies of each other

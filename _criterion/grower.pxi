@@ -5,7 +5,7 @@ from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 from libc.stdlib cimport free, realloc
 from libc.string cimport memcpy
 
-from table cimport Table, address, cell, open_table
+from table cimport address, cell, open_table
 
 import numpy as np
 
@@ -14,21 +14,28 @@ cdef enum:
     LEAF = -2
 
 
-cdef struct Record:
-    # A node that has been looked at.
-    double threshold  # for categories, how many codes the node adds to the list of them
-    double loss
-    int32_t rows[2]  # on either side of a threshold that is yet to be read
-    int32_t start, size, feature
-    uint8_t missing_left
+cdef union Threshold:
+    double value  # for categories, how many codes the node adds to the list of them
+    int32_t rows[2]  # on either side of a value that is yet to be read
+
+
+cdef struct Records:
+    # The nodes that have been looked at.
+    Py_ssize_t count
+    Threshold* threshold
+    double* loss
+    int32_t* start
+    int32_t* size
+    int32_t* feature
+    uint8_t* missing_left
 
 
 FEATURE = np.dtype([("n_distinct", "i4"), ("has_ties", "u1"), ("has_missing", "u1"),
                     ("is_category", "u1"), ("direction", "i1")])
 TASK = np.dtype([("stored_start", "i8"), ("stored_stop", "i8"), ("seed", "u8"),
                  ("priority", "f8"), ("start", "i4"), ("size", "i4"), ("depth", "i4")], align=True)
-RECORD = np.dtype([("threshold", "f8"), ("loss", "f8"), ("rows", "i4", 2), ("start", "i4"),
-                   ("size", "i4"), ("feature", "i4"), ("missing_left", "?")], align=True)
+RECORDS = {"threshold": "f8", "loss": "f8", "start": "i4", "size": "i4", "feature": "i4",
+           "missing_left": "?"}
 
 
 cdef inline bint left_is_heavier(const Node* node, Py_ssize_t cut) noexcept nogil:
@@ -44,14 +51,15 @@ cdef inline bint left_is_heavier(const Node* node, Py_ssize_t cut) noexcept nogi
     return sides[0] >= sides[1] * (1 - 1e-12)
 
 
-cdef void read_thresholds(const Table* table, Record* records, Py_ssize_t count) noexcept nogil:
+cdef void read_thresholds(const Sample* sample, const Records* records) noexcept nogil:
     """Read X for many splits at once, so that their cache misses overlap."""
-    cdef Record* record = records
-    while record < records + count:
-        if record.rows[0] != record.rows[1]:
-            record.threshold = threshold_between(cell(table, record.rows[0], record.feature),
-                                                 cell(table, record.rows[1], record.feature))
-        record += 1
+    cdef Py_ssize_t i, feature
+    cdef Threshold* threshold
+    for i in range(records.count):
+        feature, threshold = records.feature[i], &records.threshold[i]
+        if feature != LEAF and not sample.features[feature].is_category:
+            threshold.value = threshold_between(cell(&sample.table, threshold.rows[0], feature),
+                                                cell(&sample.table, threshold.rows[1], feature))
 
 
 cdef class Grower:
@@ -134,19 +142,22 @@ cdef class Grower:
     def grow(self, tasks, bint finish):
         """Look at each task's node and, to finish, at all below it, depth first.
 
-        Returns the records of those nodes; the codes of the categories that go against the
-        missing values at each; and the tasks that are left.
+        Returns a dict of arrays: the `RECORDS` of those nodes, the `codes` of the categories that
+        go against the missing values at each, and the `tasks` that are left.
         """
         cdef const Task* given = <Task*>address(tasks)
-        cdef Py_ssize_t i, n_tasks = len(tasks), n_records = 0, n_pending = 0, most_leaves = 0
+        cdef Py_ssize_t i, n_tasks = len(tasks), n_pending = 0, most_leaves = 0
         cdef Py_ssize_t max_depth = self.node.rules.max_depth
         for i in range(n_tasks):
             most_leaves += 1 if not finish else min(
                 given[i].size // self.node.rules.min_leaf + 1,
                 <Py_ssize_t>1 << min(max_depth - given[i].depth, 31))
-        records = np.zeros(2 * most_leaves, RECORD)
+        batch = {name: np.empty(2 * most_leaves, dtype) for name, dtype in RECORDS.items()}
         pending = np.empty(min(most_leaves, max_depth) + 2 * n_tasks, TASK)
-        cdef Record* record = <Record*>address(records)
+        cdef Records records = Records(
+            0, <Threshold*>address(batch["threshold"]), <double*>address(batch["loss"]),
+            <int32_t*>address(batch["start"]), <int32_t*>address(batch["size"]),
+            <int32_t*>address(batch["feature"]), <uint8_t*>address(batch["missing_left"]))
         cdef Task* stack = <Task*>address(pending)
         cdef Task task
         self.n_codes = 0
@@ -155,49 +166,56 @@ cdef class Grower:
                 task = given[i]
                 self.node.territory = task.start + task.size
                 while True:
-                    n_pending += 2 * self.visit(task, &record[n_records], &stack[n_pending])
-                    n_records += 1
+                    n_pending += 2 * self.visit(task, &records, &stack[n_pending])
                     if not finish or n_pending == 0:
                         break
                     n_pending -= 1
                     task = stack[n_pending]
-            read_thresholds(&self.node.sample.table, record, n_records)
+            if not self.node.rules.random_thresholds:
+                read_thresholds(&self.node.sample, &records)
+        for array in batch.values():
+            array.resize(records.count, refcheck=False)
         codes = np.empty(self.n_codes, np.int32)
         if self.n_codes:
             memcpy(address(codes), self.codes, self.n_codes * sizeof(int32_t))
-        return records[:n_records], codes, pending[:n_pending]
+        return {**batch, "codes": codes, "tasks": pending[:n_pending].copy()}
 
-    cdef int visit(self, Task task, Record* record, Task* children) except -1 nogil:
+    cdef int visit(self, Task task, Records* records, Task* children) except -1 nogil:
         """Record a node and, if it splits, write its right and left child. Say whether it did."""
         cdef Node* node = &self.node
+        cdef Py_ssize_t at = records.count
+        cdef Threshold* threshold = &records.threshold[at]
         cdef Split split
         cdef Line line
         cdef bint varies = open_node(node, task)
-        record.threshold = record.feature = LEAF
-        record.loss, record.start, record.size = node.loss * node.unit, task.start, task.size
+        records.count += 1
+        records.start[at], records.size[at] = task.start, task.size
+        records.loss[at] = node.loss * node.unit
+        threshold.value, records.feature[at], records.missing_left[at] = LEAF, LEAF, False
         if not (varies and may_split(&node.rules, &task) and find_split(node, &split)):
             return False
         line_up(node, node.contenders[split.place], -INFINITY, &line)
         set_routes(node, line.entries, split.cut)
-        record.feature = node.contenders[split.place].feature
+        records.feature[at] = node.contenders[split.place].feature
         if line.n_missing:
-            record.missing_left = not node.routes[line.sorted[node.size - 1] & RANK] >> 31
+            records.missing_left[at] = not node.routes[line.sorted[node.size - 1] & RANK] >> 31
         else:
-            record.missing_left = left_is_heavier(node, split.cut)
-        if node.sample.features[record.feature].is_category:
-            record.threshold = self.list_codes(&line, record)
+            records.missing_left[at] = left_is_heavier(node, split.cut)
+        if node.sample.features[records.feature[at]].is_category:
+            threshold.value = self.list_codes(&line, records.feature[at], records.missing_left[at])
         elif node.rules.random_thresholds:
-            record.threshold = line.threshold
+            threshold.value = line.threshold
         else:
-            record.rows[0] = row_of(node, line.entries[split.cut - 1])
-            record.rows[1] = row_of(node, line.entries[split.cut])
+            threshold.rows[0] = row_of(node, line.entries[split.cut - 1])
+            threshold.rows[1] = row_of(node, line.entries[split.cut])
         partition(node, &split, &children[1], &children[0])
         return True
 
-    cdef Py_ssize_t list_codes(self, const Line* line, const Record* record) except -1 nogil:
+    cdef Py_ssize_t list_codes(self, const Line* line, Py_ssize_t feature,
+                               uint8_t missing_left) except -1 nogil:
         """Note, in rising order, the categories that go the other way from missing values."""
         cdef Py_ssize_t i, first = self.n_codes
-        cdef Py_ssize_t needed = first + self.node.sample.features[record.feature].n_distinct
+        cdef Py_ssize_t needed = first + self.node.sample.features[feature].n_distinct
         cdef void* grown
         cdef Entry entry
         if needed > self.code_capacity:
@@ -208,7 +226,7 @@ cdef class Grower:
         for i in range(self.node.size):
             entry = line.sorted[i]
             if ((i == 0 or entry & NEW_VALUE)
-                    and self.node.routes[entry & RANK] >> 31 == record.missing_left):
-                self.codes[self.n_codes] = <int32_t>value_of(&self.node, entry, record.feature)
+                    and self.node.routes[entry & RANK] >> 31 == missing_left):
+                self.codes[self.n_codes] = <int32_t>value_of(&self.node, entry, feature)
                 self.n_codes += 1
         return self.n_codes - first

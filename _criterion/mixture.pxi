@@ -9,12 +9,8 @@ from vector cimport lowest_bit, prefetch
 import numpy as np
 
 
-cdef double[2] AS_FACTOR = [0, 1]  # a cast would be compiled as a branch
-
-
-cdef packed struct Share:
-    double share  # of its leaf's weight
-    int32_t item
+cdef enum:
+    HALVING_COST = 300  # of one level in one tree, counted in items gathered
 
 
 cdef struct Tally:
@@ -37,33 +33,29 @@ cdef class Mixture:
     cdef const double[::1] values
     cdef int64_t[::1] offsets
     cdef Share* shares
+    cdef Py_ssize_t largest  # number of items in a leaf
     cdef object held
 
     def __cinit__(self, const int64_t[::1] offsets, const int32_t[::1] members,
                   const int32_t[::1] counts, const double[::1] weights, const int32_t[::1] items,
                   const double[::1] values):
-        cdef Py_ssize_t node, i, count = 0
-        cdef int32_t item, previous
-        cdef double weight, total
+        cdef Py_ssize_t node, i, size, count = 0
+        cdef int32_t row
         self.values = values
         self.offsets = np.zeros(offsets.shape[0], np.int64)
         self.held = np.empty(members.shape[0] * sizeof(Share), np.uint8)
         self.shares = <Share*>address(self.held)
         with nogil:
             for node in range(offsets.shape[0] - 1):
-                previous, total = -1, 0
-                for i in range(offsets[node], offsets[node + 1]):
-                    item = items[members[i]]
-                    weight = counts[i] * (1.0 if weights is None else weights[members[i]])
-                    total += weight
-                    if item == previous:  # so that a huge leaf of tied targets costs nothing
-                        self.shares[count - 1].share += weight
-                    else:
-                        self.shares[count] = Share(weight, item)
-                        count += 1
-                    previous = item
-                for i in range(self.offsets[node], count):
-                    self.shares[i].share /= total
+                size = offsets[node + 1] - offsets[node]
+                for i in range(size):
+                    row = members[offsets[node] + i]
+                    self.shares[count + i] = Share(
+                        counts[offsets[node] + i] * (1.0 if weights is None else weights[row]),
+                        items[row])
+                if size:
+                    count += make_running(self.shares + count, size)
+                    self.largest = max(self.largest, count - self.offsets[node])
                 self.offsets[node + 1] = count
 
     cdef object make_tally(self, Tally* tally):
@@ -84,16 +76,18 @@ cdef class Mixture:
         cdef const Share* shares = self.shares
         cdef Py_ssize_t tree, i, item, word, count = 0
         cdef uint64_t outer, inner
-        cdef double total = 0
+        cdef double before, total = 0
         for tree in range(n_trees):
             if tree + 16 < n_trees and leaves[tree + 16] >= 0:
                 prefetch(offsets + leaves[tree + 16])
             if tree + 8 < n_trees and leaves[tree + 8] >= 0:
                 prefetch(shares + offsets[leaves[tree + 8]])
             if leaves[tree] >= 0:
+                before = 0
                 for i in range(offsets[leaves[tree]], offsets[leaves[tree] + 1]):
                     item = shares[i].item
-                    tally.weights[item] += shares[i].share
+                    tally.weights[item] += shares[i].running - before
+                    before = shares[i].running
                     tally.words[item >> 6] |= <uint64_t>1 << (item & 63)
                     tally.summary[item >> 12] |= <uint64_t>1 << (item >> 6 & 63)
         for i in range((self.values.shape[0] >> 12) + 1):
@@ -112,21 +106,45 @@ cdef class Mixture:
                     count += 1
         return count
 
+    cdef bint halve(self, const int32_t* leaves, Py_ssize_t n_trees, const double[:] levels,
+                    const int8_t* lean, Bracket* brackets, double* out) noexcept nogil:
+        """Find one row's quantiles by halving, if its leaves are large enough. Say whether."""
+        cdef const int64_t* offsets = &self.offsets[0]
+        cdef Py_ssize_t tree, j, low, high, size = 0, count = 0
+        for tree in range(n_trees):
+            if leaves[tree] >= 0:
+                size += offsets[leaves[tree] + 1] - offsets[leaves[tree]]
+                count += 1
+        if size <= HALVING_COST * count * levels.shape[0]:
+            return False
+        for j in range(levels.shape[0]):
+            low = first_item_past(self.shares, offsets, leaves, n_trees,
+                                  levels[j] * count * (1 - error_of_sum(size)), brackets)
+            high = first_item_past(self.shares, offsets, leaves, n_trees,
+                                   levels[j] * count * (1 + error_of_sum(size)), brackets)
+            out[j] = point_between(self.values[low], self.values[high], lean[j] if lean else 0)
+        return True
+
     def quantiles(self, const int32_t[:, ::1] leaves, const double[:, :] levels, leans=None):
         """Give quantiles (rows, levels). `levels` has one row for all rows, or one for each."""
         found = np.empty((leaves.shape[0], levels.shape[1]))
         cdef double[:, ::1] out = found
         cdef const int8_t* lean = <int8_t*>address(leans)
-        cdef Py_ssize_t row, j, count
+        cdef Py_ssize_t row, own, j, count, n_trees = leaves.shape[1]
         cdef Tally tally
-        _memory = self.make_tally(&tally)
+        _memory = self.make_tally(&tally), np.empty(n_trees * sizeof(Bracket), np.uint8)
+        cdef Bracket* brackets = <Bracket*>address(_memory[1])
         with nogil:
             for row in range(leaves.shape[0]):
-                count = self.gather(&leaves[row, 0], leaves.shape[1], tally, True)
+                own = row if levels.shape[0] > 1 else 0
+                if self.largest > HALVING_COST and self.halve(
+                        &leaves[row, 0], n_trees, levels[own], lean, brackets, &out[row, 0]):
+                    continue
+                count = self.gather(&leaves[row, 0], n_trees, tally, True)
                 for j in range(levels.shape[1]):
                     out[row, j] = NAN if count == 0 else quantile_of(
-                        tally.values, tally.cumulative, count,
-                        levels[row if levels.shape[0] > 1 else 0, j], lean[j] if lean else 0)
+                        tally.values, tally.cumulative, count, levels[own, j],
+                        lean[j] if lean else 0)
         return found
 
     def heaviest(self, const int32_t[:, ::1] leaves, Py_ssize_t most):
@@ -153,23 +171,29 @@ cdef class Mixture:
         """Give for each row the shares at most y and at least y, and the least and most value."""
         found = np.empty((4, leaves.shape[0]))
         cdef double[:, ::1] out = found
-        cdef Py_ssize_t row, i
-        cdef int32_t leaf
-        cdef double value, total, at_most, at_least, least, most
+        # The last item that is at most y, and the last that is below it.
+        cdef const int64_t[:] up_to = np.searchsorted(self.values, y, "right").astype("i8") - 1
+        cdef const int64_t[:] below = np.searchsorted(self.values, y, "left").astype("i8") - 1
+        cdef Py_ssize_t row, tree, count
+        cdef int64_t start, stop, at
+        cdef double at_most, at_least, least, most
         with nogil:
             for row in range(leaves.shape[0]):
-                total = at_most = at_least = 0
-                least, most = INFINITY, -INFINITY
-                for leaf in leaves[row]:
-                    if leaf < 0:
+                count, at_most, at_least, least, most = 0, 0, 0, INFINITY, -INFINITY
+                for tree in range(leaves.shape[1]):
+                    if leaves[row, tree] < 0:
                         continue
-                    for i in range(self.offsets[leaf], self.offsets[leaf + 1]):
-                        value = self.values[self.shares[i].item]
-                        total += self.shares[i].share
-                        at_most += self.shares[i].share * AS_FACTOR[value <= y[row]]
-                        at_least += self.shares[i].share * AS_FACTOR[value >= y[row]]
-                        least, most = min(least, value), max(most, value)
-                out[0, row], out[1, row] = at_most / total, at_least / total
+                    start = self.offsets[leaves[row, tree]]
+                    stop = self.offsets[leaves[row, tree] + 1]
+                    if start < stop:
+                        at = first_above(self.shares, start, stop, below[row])
+                        at_least += 1 - share_before(self.shares, start, at)
+                        at += at < stop and self.shares[at].item == up_to[row]
+                        at_most += share_before(self.shares, start, at)
+                        least = min(least, self.values[self.shares[start].item])
+                        most = max(most, self.values[self.shares[stop - 1].item])
+                        count += 1
+                out[0, row], out[1, row] = at_most / count, at_least / count
                 out[2, row], out[3, row] = least, most
         return found
 
@@ -178,14 +202,14 @@ cdef class Mixture:
         found = np.zeros(self.offsets.shape[0] - 1)
         cdef double[::1] means = found
         cdef Py_ssize_t node, i
-        cdef double first, shift
+        cdef double first, shift, share
         with nogil:
             for node in range(means.shape[0]):
                 if self.offsets[node] < self.offsets[node + 1]:
                     first, shift = self.values[self.shares[self.offsets[node]].item], 0
-                    for i in range(self.offsets[node], self.offsets[node + 1]):
-                        shift += self.shares[i].share * half_gap(first,
-                                                                 self.values[self.shares[i].item])
+                    for i in range(self.offsets[node] + 1, self.offsets[node + 1]):
+                        share = self.shares[i].running - self.shares[i - 1].running
+                        shift += share * half_gap(first, self.values[self.shares[i].item])
                     means[node] = first + shift + shift
         return found
 

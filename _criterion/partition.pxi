@@ -20,7 +20,7 @@ from vector cimport (
 
 import numpy as np
 
-# For each choice among eight entries: the places chosen first, their number, and their top bits set.
+# For each choice among eight entries: those places first, their number, and their top bits set.
 cdef Entry[256][8] PLACES, TOP_BITS
 cdef uint8_t[256] COUNTS
 

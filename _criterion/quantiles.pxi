@@ -20,6 +20,16 @@ cdef inline Py_ssize_t count_up_to(const double* rising, Py_ssize_t size,
     return count
 
 
+cdef inline double error_of_sum(Py_ssize_t size) noexcept nogil:
+    return min(DBL_EPSILON * (256 + size), 1e-10)
+
+
+cdef inline double point_between(double low, double high, int lean) noexcept nogil:
+    if lean or low == high:
+        return high if lean > 0 else low
+    return midpoint(low, high)
+
+
 cdef inline double quantile_of(const double* values, const double* cumulative, Py_ssize_t size,
                                double level, int lean) noexcept nogil:
     """Read a quantile off sorted values and their running weights (NULL if all are 1).
@@ -34,13 +44,11 @@ cdef inline double quantile_of(const double* values, const double* cumulative, P
         high = min(<Py_ssize_t>(level * size * (1 + error)), size - 1)
     else:
         goal = level * cumulative[size - 1]
-        error = min(DBL_EPSILON * (256 + size), 1e-10)
+        error = error_of_sum(size)
         low = high = count_up_to(cumulative, size, goal * (1 - error))
         if cumulative[low] <= goal * (1 + error):
             high = count_up_to(cumulative, size, goal * (1 + error))
-    if lean or values[low] == values[high]:
-        return values[high if lean > 0 else low]
-    return midpoint(values[low], values[high])
+    return point_between(values[low], values[high], lean)
 
 
 def cumulate(const double[::1] weights, const int64_t[::1] offsets):

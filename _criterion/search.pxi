@@ -2,16 +2,14 @@
 # loss of only those cuts whose bound reaches the best found so far.
 
 from libc.float cimport DBL_MAX, DBL_MIN
-from libc.math cimport INFINITY, sqrt
+from libc.math cimport INFINITY
 from libc.stdint cimport int32_t
-from libc.string cimport memcpy, memset
 
 
 cdef enum:
     BLOCK = 32  # cuts between checkpoints
-    UNKNOWN_CUT = -1
     SMALL = 128  # rows
-    FEWEST_FOR_BLOCKS = 1024  # below this many cuts, a rough bound rules out too little
+    UNKNOWN_CUT = -1  # in a small node, only the winner's is looked for
 
 
 cdef struct Split:
@@ -27,121 +25,6 @@ cdef struct Search:
     Py_ssize_t n_contenders
     Py_ssize_t favourite  # the contender with the highest bound, or -1
     bint kept_bounds  # the favourite's are in `best_bounds`
-
-
-cdef inline const Entry* in_ranks_of(Node* node, Py_ssize_t output, const Entry* entries,
-                                     Py_ssize_t size) noexcept nogil:
-    cdef const Entry* ranks = node.outputs[output].ranks
-    cdef Py_ssize_t i
-    if output == 0:
-        return entries
-    for i in range(size):
-        node.reranked[i] = ranks[entries[i] & RANK] | entries[i] & NEW_VALUE
-    return node.reranked
-
-
-cdef inline bint has_few_cuts(const Node* node, Py_ssize_t feature) noexcept nogil:
-    return node.sample.features[feature].n_distinct < node.size // 16
-
-
-cdef inline double bound_one(const Node* node, Scan scan, const Staircase* stairs,
-                             const Targets* targets) noexcept nogil:
-    if not node.pinball:
-        return bound_squared(scan, targets[0], node.sure_weight)
-    if targets.w == NULL:
-        return bound_pinball(scan, stairs, <NoWeight*>NULL)
-    return bound_pinball(scan, stairs, targets.w)
-
-
-cdef inline double bound_cuts(Node* node, const Entry* entries, Py_ssize_t first,
-                              Py_ssize_t last, Py_ssize_t feature) except? -1 nogil:
-    """Fill `node.bounds`, summed over outputs and levels, and give the highest."""
-    cdef Scan scan = Scan(entries, first, last, has_few_cuts(node, feature), False, node.bounds)
-    cdef const Staircase* stairs = node.stairs
-    cdef Targets* targets
-    cdef Py_ssize_t output, _
-    cdef double highest = 0
-    for output in range(node.sample.n_outputs):
-        targets = &node.outputs[output].targets
-        scan.entries = in_ranks_of(node, output, entries, last + 1)
-        for _ in range(node.rules.n_levels if node.pinball else 1):
-            highest = bound_one(node, scan, stairs, targets)
-            scan.add = True
-            stairs += 1
-            count_work(node, last)
-    return highest
-
-
-cdef inline bint suits_blocks(const Node* node, const Line* line, Py_ssize_t feature) noexcept nogil:
-    return (node.all_stairs and line.last - line.first > FEWEST_FOR_BLOCKS
-            and not (node.bounds_are_gains or has_few_cuts(node, feature)))
-
-
-cdef double bound_roughly(Node* node, const Line* line) except? -1 nogil:
-    """Give one bound for all of a line's cuts, more cheaply and loosely than `bound_cuts`."""
-    cdef Scan scan = Scan(line.entries, line.first, line.last, False, False, NULL)
-    cdef const Staircase* stairs = node.stairs
-    cdef Py_ssize_t output, _, block = 2 * <Py_ssize_t>(sqrt(node.size) / 4)
-    cdef double highest = 0
-    for output in range(node.sample.n_outputs):
-        scan.entries = in_ranks_of(node, output, line.entries, line.last)
-        for _ in range(node.rules.n_levels):
-            if node.sample.w == NULL:
-                highest += bound_by_blocks(scan, stairs, <NoWeight*>NULL, block)
-            else:
-                highest += bound_by_blocks(scan, stairs, node.outputs[output].targets.w, block)
-            stairs += 1
-            count_work(node, line.last)
-    return highest
-
-
-cdef double bound_sparse(Node* node, Py_ssize_t feature) except? -1 nogil:
-    """Bound a sparse feature without visiting its zeros, by scanning inward from both ends."""
-    cdef const Entry* stored = node.sample.stored
-    cdef Py_ssize_t start = node.runs[2 * feature], stop = node.runs[2 * feature + 1]
-    cdef Py_ssize_t i, middle = first_positive(node, feature), least = node.rules.min_leaf
-    cdef Entry* entries = node.arranged
-    cdef double highest = -INFINITY
-    if middle - start >= least:
-        memcpy(entries, stored + start, (middle - start) * sizeof(Entry))
-        entries[middle - start] = NEW_VALUE
-        highest = bound_cuts(node, entries, least, min(middle - start, node.size - least), feature)
-    if stop - middle >= least:
-        entries[0] = stored[stop - 1]
-        for i in range(1, stop - middle):
-            entries[i] = stored[stop - 1 - i] & RANK | stored[stop - i] & NEW_VALUE
-        entries[stop - middle] = NEW_VALUE
-        highest = max(highest, bound_cuts(node, entries, least,
-                                          min(stop - middle, node.size - least), feature))
-    return highest
-
-
-cdef int sweep_sides(Node* node, const Entry* entries, const int32_t* cuts, Py_ssize_t count,
-                     bint with_centres) except -1 nogil:
-    """Fill `node.losses`, and perhaps `node.centres`: the left sides', then the right sides'."""
-    cdef Sweep sweep = Sweep(entries, cuts, count, False, NULL, NULL)
-    cdef const Staircase* stairs
-    cdef Targets targets
-    cdef Py_ssize_t output, side, level
-    memset(node.losses, 0, 2 * count * sizeof(double))
-    if with_centres:
-        memset(node.centres, 0, 2 * count * sizeof(double))
-    for output in range(node.sample.n_outputs):
-        targets = node.outputs[output].targets
-        stairs = node.stairs + output * node.rules.n_levels
-        sweep.entries = in_ranks_of(node, output, entries, node.size)
-        for side in range(2):
-            sweep.from_right = side
-            sweep.losses = node.losses + side * count
-            sweep.centres = node.centres + side * count if with_centres else NULL
-            if not node.pinball:
-                sweep_squared(sweep, targets)
-                continue
-            for level in range(node.rules.n_levels):
-                sweep_pinball(sweep, targets, node.rules.levels[level], stairs[level].quantile,
-                              node.members)
-                count_work(node, node.size)
-    return 0
 
 
 cdef inline void offer(const Node* node, Search* search, const Line* line, Py_ssize_t place,
@@ -249,6 +132,18 @@ cdef int examine(Node* node, Search* search, Py_ssize_t place) except -1 nogil:
     return 0
 
 
+cdef int examine_contenders(Node* node, Search* search) except -1 nogil:
+    cdef Py_ssize_t place
+    cdef double reach
+    examine(node, search, search.favourite)
+    for place in range(search.n_contenders):
+        reach = node.contenders[place].bound + node.slack + (
+            node.tolerance if place < search.best.place else -node.tolerance)
+        if place != search.favourite and reach > search.best.score:
+            examine(node, search, place)
+    return 0
+
+
 cdef inline void enter(Node* node, Search* search, Py_ssize_t place,
                        bint has_bounds) noexcept nogil:
     """Keep the ordering just bounded for a closer look."""
@@ -265,6 +160,13 @@ cdef inline Py_ssize_t first_best_cut(const Node* node, const Line* line,
     while not (line.entries[cut] >> 31 & (node.bounds[cut] >= highest - node.tolerance)):
         cut += 1
     return cut
+
+
+cdef Py_ssize_t find_cut(Node* node, Ordering ordering) except -1 nogil:
+    cdef Line line
+    line_up(node, ordering, -INFINITY, &line)
+    return first_best_cut(
+        node, &line, bound_cuts(node, line.entries, line.first, line.last, ordering.feature))
 
 
 cdef inline bint is_plain(const Feature* feature) noexcept nogil:
@@ -324,8 +226,8 @@ cdef int screen(Node* node, Search* search, Py_ssize_t feature) except -1 nogil:
             if not node.bounds_are_gains or facts.direction:
                 enter(node, search, search.n_contenders, not rough)
             elif highest - line.charge > search.best.score + node.tolerance:
-                offer(node, search, &line, search.n_contenders, first_best_cut(node, &line, highest),
-                      highest)
+                offer(node, search, &line, search.n_contenders,
+                      first_best_cut(node, &line, highest), highest)
             search.n_contenders += 1
         ordering.variant += 1
     return tried
@@ -334,10 +236,7 @@ cdef int screen(Node* node, Search* search, Py_ssize_t feature) except -1 nogil:
 cdef int search_node(Node* node, double min_score, double min_gain, Split* best) except -1 nogil:
     """Find the best split under the loss last measured. Say whether there is one."""
     cdef Search search = Search(Split(min_score, 0, -1, 0), min_gain, 0, -1, False)
-    cdef Py_ssize_t i, drawn, n_tried = 0, count = list_candidates(node)
-    cdef Py_ssize_t feature
-    cdef double reach
-    cdef Line line
+    cdef Py_ssize_t i, drawn, feature, n_tried = 0, count = list_candidates(node)
     cdef bint is_small = (
         node.size <= SMALL and node.sample.stored == NULL and not node.rules.random_thresholds
         and node.sample.n_outputs * node.rules.n_levels == 1 and node.rules.min_leaf_weight == 0)
@@ -354,17 +253,9 @@ cdef int search_node(Node* node, double min_score, double min_gain, Split* best)
         if n_tried == node.rules.max_features or search.best.score >= node.loss - node.tolerance:
             break
     if search.best.cut == UNKNOWN_CUT:
-        line_up(node, node.contenders[search.best.place], -INFINITY, &line)
-        bound_cuts(node, line.entries, line.first, line.last,
-                   node.contenders[search.best.place].feature)
-        search.best.cut = first_best_cut(node, &line, search.best.gain)
+        search.best.cut = find_cut(node, node.contenders[search.best.place])
     if search.favourite >= 0:
-        examine(node, &search, search.favourite)
-        for i in range(search.n_contenders):
-            reach = node.contenders[i].bound + node.slack + (
-                node.tolerance if i < search.best.place else -node.tolerance)
-            if i != search.favourite and reach > search.best.score:
-                examine(node, &search, i)
+        examine_contenders(node, &search)
     best[0] = search.best
     return best.cut > 0
 

@@ -30,7 +30,7 @@ def for_boosters(table):
 
 
 def for_quantile_forest(table):
-    """It takes only numbers, and no gaps: those go below all values, where a split can find them."""
+    """It takes only numbers and no gaps: those go below all values, where a split finds them."""
     table = as_integers(table)
     return table.fillna(table.min() - 1)
 

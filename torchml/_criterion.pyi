@@ -7,11 +7,10 @@ from numpy.typing import ArrayLike
 
 FEATURE: np.dtype[np.void]
 TASK: np.dtype[np.void]
-RECORD: np.dtype[np.void]
 
 class Grower:
     def __init__(self, sample: Any, rules: Any, size: int, poll: Callable[[], None]) -> None: ...
-    def grow(self, tasks: ndarray, finish: bool) -> tuple[ndarray, ndarray, ndarray]: ...
+    def grow(self, tasks: ndarray, finish: bool) -> dict[str, ndarray]: ...
 
 def running_losses(
     y: ArrayLike, weights: ArrayLike, level: float, from_right: bool = False

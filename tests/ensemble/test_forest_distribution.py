@@ -98,3 +98,15 @@ def test_out_of_bag(case):
     assert_allclose(case.model.oob_prediction_, means, atol=1e-12)
     expected = r2_score(case.y[known], means[known], sample_weight=case.w[known])
     assert_allclose(case.model.oob_score_, expected)
+
+
+@pytest.mark.parametrize("options", [{"max_depth": 1}, {"max_leaf_nodes": 2, "bootstrap": False}])
+@pytest.mark.parametrize("level", [1e-9, 0.1, 0.5, 0.93, 1 - 1e-9])
+def test_large_leaves_are_searched_to_the_same_quantiles(rng, options, level):
+    X = rng.integers(2, size=(2000, 1))
+    y = rng.normal(size=(2000, 2)) + X
+    model = RandomForestRegressor(n_estimators=3, random_state=0, **options).fit(X, y)
+    new = [[0], [1]]
+    shares = forest_shares(model.leaf_indices(new), model.leaf_indices(X), draw_counts(model, 2000))
+    expected = [[weighted_quantile(part, w, level) for part in y.T] for w in shares]
+    assert_array_equal(model.predict(new, level), expected)

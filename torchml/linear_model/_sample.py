@@ -16,7 +16,7 @@ _ROWS_PER_COLUMN = 100
 
 def sample_size(width: int) -> int:
     """A sampled row costs twice what it does in the fit, so fewer are kept of wide data."""
-    return 2000 if width <= 128 else 1000
+    return 2000 if width <= 128 else 1000 if width <= 512 else 500
 
 
 class Tally(NamedTuple):

@@ -112,15 +112,16 @@ class FittedTree:
     def _bounds(self, below: float, above: float) -> np.ndarray:
         """Take each leaf's interval from the nearest node above it that has rows enough."""
         tails = np.array([below, above])
+        is_leaf, concentration = self.nodes.feature < 0, np.zeros(len(self.nodes))
+        concentration[is_leaf] = self.concentration
         with np.errstate(all="ignore"):
-            rows = np.nan_to_num(self.share**2 / self.nodes.add_up(self.concentration), posinf=0)
+            rows = np.nan_to_num(self.share**2 / self.nodes.add_up(concentration), posinf=0)
         # A new row is equally likely to fall in each of the n + 1 gaps between n others.
         ranks = np.floor(tails * (rows[:, None] + 1) + 1e-9)
         enough = (rows + 1e-9 >= FEWEST_ROWS) & (ranks[:, tails > 0] >= 1).all(axis=1)
         if not enough[0]:  # the root was not chosen, and has no one else to turn to
             rows[0] = self._effective_rows()
             ranks[0] = np.floor(tails * (rows[0] + 1) + 1e-9)
-        is_leaf = self.nodes.feature < 0
         nearest = _predictor.nearest_marked(self.nodes.parent, enough)[is_leaf]
         sources, source_of_leaf = np.unique(nearest, return_inverse=True)
         levels = ((ranks[sources] - 0.5) / rows[sources, None]).clip(0, 1)
@@ -156,12 +157,11 @@ class FittedTree:
         return table
 
     def export(self) -> dict[str, Any]:
-        arrays = ("y", "weights", "loss", "directions")
+        arrays = ("y", "weights", "loss", "concentration", "directions")
         numbers = ("level", "scale", "loss_per_impurity", "total_weight")
         return {
             **self.nodes.export(),
             **{name: getattr(self, name) for name in (*arrays, *numbers)},
-            "concentration": self.concentration[self.nodes.feature < 0],
         }
 
     @classmethod
@@ -172,8 +172,7 @@ class FittedTree:
         y, weights = restore_targets(saved, int(nodes.offsets[-1]), target)
         if weights is not None and not weights.all():
             raise ValueError("a leaf holds a row without weight")
-        concentration, is_leaf = np.zeros(len(nodes)), nodes.feature < 0
-        concentration[is_leaf] = fetch_within(saved, "concentration", (is_leaf.sum(),), 0, 2)
+        concentration = fetch_within(saved, "concentration", (len(nodes) // 2 + 1,), 0, 2)
         units = [
             fetch(saved, name, float) for name in ("scale", "loss_per_impurity", "total_weight")
         ]

@@ -14,7 +14,7 @@ from torchml.tree._rules import Rules
 from torchml.tree._sample import Sample
 
 # The records of some nodes, their category codes, and the tasks that they left.
-Batch = tuple[np.ndarray, np.ndarray, np.ndarray]
+Batch = dict[str, np.ndarray]
 # Below this many cells a thread costs more than it saves.
 CELLS_PER_THREAD = 2**15
 
@@ -50,7 +50,7 @@ def _grow_promising(grower: criterion.Grower, root: np.ndarray, max_leaves: int)
     batches, frontier, best = [], root, np.empty(0)
     for _ in range(max_leaves - 1):
         batches.append(grower.grow(frontier, False))
-        children = batches[-1][2]
+        children = batches[-1]["tasks"]
         best = np.sort(np.append(best, children["priority"][::2]))[1 - max_leaves :]
         bar = best[0] * (1 - 1e-9) if len(best) == max_leaves - 1 else -np.inf
         promising = children["priority"] >= bar
@@ -84,23 +84,22 @@ def _grow_in_threads(sample: Sample, rules: Rules, root: np.ndarray, n_threads: 
             done, running = wait(running, return_when=FIRST_COMPLETED)
             for future in done:
                 batches.append(future.result())
-                children = np.sort(batches[-1][2], order="size")[::-1]
+                children = np.sort(batches[-1]["tasks"], order="size")[::-1]
                 running |= {pool.submit(work, np.array([child])) for child in children}
     return batches
 
 
 def _assemble(batches: list[Batch], is_category: np.ndarray) -> tuple[Nodes, np.ndarray]:
     """Number the nodes depth first, whichever batch grew them."""
-    if len(batches) == 1:
-        records, codes, _ = batches[0]
-    else:
-        records, codes = (np.concatenate([batch[i] for batch in batches]) for i in range(2))
-    feature, threshold, missing_left, loss = (
-        records[name].copy() for name in ("feature", "threshold", "missing_left", "loss")
+    grown = batches[0]
+    if len(batches) > 1:
+        grown = {name: np.concatenate([batch[name] for batch in batches]) for name in grown}
+    feature, size = grown["feature"], grown["size"]
+    leaf_size = size * (feature < 0)
+    nodes = Nodes(
+        feature, grown["threshold"], grown["missing_left"], leaf_size, grown["codes"], is_category
     )
-    leaf_size = records["size"] * (feature < 0)
-    nodes = Nodes(feature, threshold, missing_left, leaf_size, codes, is_category)
     if len(batches) == 1:
-        return nodes, loss
-    order = np.argsort((records["start"].astype(np.int64) << 32) - records["size"], kind="stable")
-    return nodes.take(order), loss[order]
+        return nodes, grown["loss"]
+    order = np.argsort((grown["start"].astype(np.int64) << 32) - size, kind="stable")
+    return nodes.take(order), grown["loss"][order]

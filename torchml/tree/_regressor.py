@@ -251,11 +251,16 @@ def _constrain(sample: Sample, directions: np.ndarray, schema: Schema) -> None:
 def _concentration(data: Training, sample: Sample, nodes: Nodes) -> np.ndarray:
     """Return each leaf's sum of squared shares of the weight, taking copies of a row as one."""
     total = sample.total_weight
-    if not sample.features["has_ties"].all():  # so no two rows are alike
-        if sample.weights is None:
-            return nodes.leaf_size / total**2
-        return nodes.sum_leaves((sample.weights / total) ** 2)
-    twins = _predictor.first_twins(data.digests()).take(sample.rows)
-    shares = np.full(len(twins), 1 / total) if sample.weights is None else sample.weights / total
-    together = np.bincount(twins, shares) / np.maximum(np.bincount(twins) / MOST_COPIES, 1)
-    return nodes.sum_leaves(shares * together.take(twins))
+    leaves = np.flatnonzero(nodes.leaf_size)
+    may_have_copies = sample.features["has_ties"].all()
+    if sample.weights is None and not may_have_copies:
+        return nodes.leaf_size[leaves] / total**2
+    shares = (
+        np.full(len(sample.rows), 1 / total) if sample.weights is None else sample.weights / total
+    )
+    together = shares
+    if may_have_copies:
+        twins = _predictor.first_twins(data.digests()).take(sample.rows)
+        copies = np.maximum(np.bincount(twins) / MOST_COPIES, 1)
+        together = (np.bincount(twins, shares) / copies).take(twins)
+    return np.add.reduceat(shares * together, nodes.offsets[leaves])
