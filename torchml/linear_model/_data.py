@@ -20,6 +20,12 @@ class Data(NamedTuple):
     target: Target
     rows: Rows
 
+    def for_backward(self) -> "Data":
+        """Copy a sparse X: a backward pass may multiply by it after the user has changed it."""
+        if not self.rows.is_sparse:
+            return self
+        return self._replace(rows=self.rows._replace(X=self.rows.X.copy()))
+
 
 def read_training(X: Any, y: Any, sample_weight: Any, schema: Schema | None = None) -> Data:
     """Check training data; X's values are checked as they are summed. Nothing has gradients."""

@@ -83,9 +83,11 @@ class Ridge(LinearModel):
             return self._fit_partitions(X, y, sample_weight)
         settings, data = self._settings(), read_training(X, y, sample_weight)
         alpha, given = read_alpha(self.alpha, data), (X, y, sample_weight, self.alpha)
+        if differentiable := needs_gradients(*given):
+            data = data.for_backward()
         with naming_columns(data.schema):
             solution, digest = solve_rows(data.rows, alpha, settings)
-        if needs_gradients(*given):
+        if differentiable:
             solution = tie_to_inputs(solution, data, alpha, settings, given)
         return self._keep(X, data, solution, digest=digest)
 

@@ -74,12 +74,14 @@ class RidgeCV(LinearModel):
         settings, alphas = self._settings(), _check_alphas(self.alphas)
         per_target = check_flag(self.alpha_per_target, "alpha_per_target")
         data = read_training(X, y, sample_weight)
+        if differentiable := needs_gradients(X, y, sample_weight):
+            data = data.for_backward()
         with naming_columns(data.schema):
             errors, summary = _errors_of(alphas, data.rows, settings)
             errors = errors if per_target else errors.mean(-1, keepdims=True)
             alpha = alphas[errors.argmin(-2, keepdims=True)]
             solution, _ = solve_rows(data.rows, alpha, settings, summary)
-        if needs_gradients(X, y, sample_weight):
+        if differentiable:
             solution = tie_to_inputs(solution, data, alpha, settings, (X, y, sample_weight, None))
         outputs = slice(None) if per_target and not data.target.flat else 0
         selection = {"alpha": alpha[..., 0, outputs], "score": (-errors.min(-2))[..., outputs]}
