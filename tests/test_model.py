@@ -170,3 +170,11 @@ def test_buffers_and_inner_models_travel_with_the_fit(data, monkeypatch):
         assert_array_equal(twin.predict(data[0]), Toy().fit(*data).predict(data[0]) + 1)
         assert twin.double().shift is twin._fitted.buffers["shift"]
         assert not hasattr(twin.anything, "n_features_in_")
+
+
+def test_apply_takes_a_function_and_sends_data_to_leaf_indices(data):
+    model, visited = Toy().fit(*data), []
+    assert torch.nn.Sequential(model).apply(visited.append)[0] is visited[0]
+    for X in (data[0], pd.DataFrame(data[0]), torch.tensor(data[0])):
+        with pytest.raises(TypeError, match=r"use leaf_indices\(X\)"):
+            model.apply(X)

@@ -109,6 +109,15 @@ class FittedModule(BaseEstimator, torch.nn.Module):
         torch.nn.Module.__setstate__(self, {**state, "_fitted": None})
         self._commit(self._restore_fit(state["_fitted"]))
 
+    def apply(self, fn: Callable[[torch.nn.Module], None]) -> Self:
+        """Call `fn` on every module, as torch does. scikit-learn's `apply` is `leaf_indices`."""
+        if not callable(fn):
+            raise TypeError(
+                f"fn must be a function, got {type(fn).__name__}: apply is torch.nn.Module's. "
+                "For the leaf that each row reaches in a tree or forest, use leaf_indices(X)."
+            )
+        return super().apply(fn)
+
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:
         if recurse and self._fitted is not None:
             for model in self._fitted.models:
