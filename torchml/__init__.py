@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING
 __path__ = extend_path(__path__, __name__)
 __version__ = "0.1.0"
 
-from torchml._saving import load
-from torchml.model import Model
+from torchml.model import Model, load
 
 if TYPE_CHECKING:
     from torchml import conformal, ensemble, linear_model, metrics, plot, tree

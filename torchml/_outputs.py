@@ -29,6 +29,16 @@ def deliver(values: Array, X: Any, target: Target, toward: float = 0.0) -> Any:
     return rounded.to(X.device)
 
 
+def deliver_rows(values: Array, X: Any, target: Target, toward: float = 0.0) -> Any:
+    """Deliver (..., rows, outputs) in the shape of the fitted y."""
+    return deliver(values[..., 0] if target.flat else values, X, target, toward)
+
+
+def deliver_several(values: Array, X: Any, target: Target) -> Any:
+    """Deliver (..., rows, outputs, k) in the shape of the fitted y, with a last axis of k."""
+    return deliver(values[..., 0, :] if target.flat else values, X, target)
+
+
 def infinite_like(values: Array, end: float) -> Array:
     """Return the open end of a one-sided interval."""
     if isinstance(values, np.ndarray):

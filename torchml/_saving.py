@@ -6,14 +6,11 @@ import os
 import shutil
 import uuid
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
 from torchml._state import flatten, raise_if_out_of_memory, read_outline, reading, unflatten
-
-if TYPE_CHECKING:
-    from torchml.model import Model
 
 FORMAT = "torchml"
 FORMAT_VERSION = 1
@@ -29,7 +26,7 @@ _INTEGERS = {
 }
 
 
-def save(model: "Model", path: str | os.PathLike[str]) -> None:
+def save(model: torch.nn.Module, path: str | os.PathLike[str]) -> None:
     """Write a model, replacing the file at `path` only once the new one is whole."""
     tensors = {name: tensor.cpu() for name, tensor in flatten(model).items()}
     widths = {name: str(t.dtype) for name, t in tensors.items() if str(t.dtype) in _INTEGERS}
@@ -43,24 +40,8 @@ def save(model: "Model", path: str | os.PathLike[str]) -> None:
     _write_atomically(_pack(contents), Path(os.path.realpath(path)))
 
 
-def load(path: str | os.PathLike[str]) -> "Model":
-    """Read a model that `Model.save` wrote. No code from the file is run.
-
-    Parameters
-    ----------
-    path : str or path-like
-        The file to read.
-
-    Returns
-    -------
-    Model
-        The model, on the CPU. It predicts the same bits as the one that was saved.
-
-    Raises
-    ------
-    ValueError
-        If the file is not a torchml model, is damaged, or has a newer format.
-    """
+def load(path: str | os.PathLike[str]) -> Any:
+    """Read a model, checking the format, the checksum and every array."""
     source = f"The file {os.fspath(path)!r}"
     archive = Path(path).read_bytes()
     contents = _unpack(archive, source)

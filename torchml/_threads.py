@@ -23,6 +23,12 @@ def count_threads(n_jobs: Any, default: int = 1) -> int:
     return count if count > 0 else max(_count_cores() + 1 + count, 1)
 
 
+def even_slices(length: int, most: int, n_threads: int) -> list[slice]:
+    """Cut a length into equal runs of at most `most`, as many for each thread."""
+    count = min(-(-length // (most * n_threads)) * n_threads, length)
+    return [slice(i * length // count, (i + 1) * length // count) for i in range(count)]
+
+
 class Lease:
     """Lets work go on inside a `with` block. After that, by Ctrl-C or otherwise, `poll` raises."""
 

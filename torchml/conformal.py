@@ -1,7 +1,6 @@
 """Intervals with a finite-sample guarantee, around any model."""
 
 import copy
-import math
 from numbers import Integral
 from typing import Any, NamedTuple, Self
 
@@ -20,6 +19,7 @@ from torchml._inputs import (
     check_real,
     check_sample_weight,
     check_targets,
+    rows_in_share,
 )
 from torchml._inputs.arrays import check_matrix_shape
 from torchml._inputs.groups import find_groups, read_groups
@@ -138,11 +138,9 @@ class ConformalRegressor(Model):
                 "calibrate needs a model that is already fitted. Call fit instead."
             )
         quantiles = _grid_quantiles(model, X)
-        targets, target = check_targets(y, len(quantiles))
+        targets, _ = check_targets(y, len(quantiles), model.n_outputs_)
         if not len(targets):
             raise ValueError("X and y have no rows to calibrate on.")
-        if target.n_outputs != model.n_outputs_:
-            raise ValueError(f"y has {target.n_outputs} outputs, not {model.n_outputs_}.")
         labels, codes = (None, None) if groups is None else read_groups(groups, len(targets))
         return self._commit(_fitted(model, Conformity(targets.copy(), quantiles, labels, codes)))
 
@@ -191,7 +189,7 @@ class ConformalRegressor(Model):
             count = check_integer(size, "calibration_size", 1)
         else:
             share = check_real(size, "calibration_size", 0.0, 1.0, "neither")
-            count = math.ceil(share * len(eligible) * (1 - 1e-15))
+            count = rows_in_share(share, len(eligible))
         if count >= len(eligible):
             raise ValueError(
                 f"X has {len(eligible)} sample(s) with weight, which leaves none to fit at "

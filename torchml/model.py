@@ -23,7 +23,7 @@ from torchml._inputs import (
 )
 from torchml._inputs.targets import check_finite
 from torchml._module import FittedModule
-from torchml._outputs import Array, deliver, infinite_like
+from torchml._outputs import Array, deliver, deliver_rows, deliver_several, infinite_like
 from torchml._scores import explained_share
 from torchml._state import Fitted
 
@@ -107,12 +107,12 @@ class Model(RegressorMixin, FittedModule):
         if is_dask(X):
             return predict_lazily(partial(self.predict, quantiles=quantiles), X)
         if quantiles is None:
-            return _deliver_rows(self._predict_point(fitted, X), X, fitted)
+            return deliver_rows(self._predict_point(fitted, X), X, fitted.target)
         levels, bare = check_levels(quantiles)
         values = self._quantiles_in_order(fitted, X, levels)
         if bare:
-            return _deliver_rows(values[..., 0], X, fitted)
-        return deliver(values[..., 0, :] if fitted.target.flat else values, X, fitted.target)
+            return deliver_rows(values[..., 0], X, fitted.target)
+        return deliver_several(values, X, fitted.target)
 
     def forward(self, X: Any, quantiles: Any = None) -> Any:
         """The same as `predict`; this is what `model(X)` runs."""
@@ -225,12 +225,29 @@ class Model(RegressorMixin, FittedModule):
             low = infinite_like(high, -math.inf)
         elif side == "lower":
             high = infinite_like(low, math.inf)
-        return _deliver_rows(low, X, fitted, -math.inf), _deliver_rows(high, X, fitted, math.inf)
+        target = fitted.target
+        return deliver_rows(low, X, target, -math.inf), deliver_rows(high, X, target, math.inf)
 
 
-def _deliver_rows(values: Array, X: Any, fitted: Fitted, toward: float = 0.0) -> Any:
-    """Deliver (..., rows, outputs) in the shape of the fitted y."""
-    return deliver(values[..., 0] if fitted.target.flat else values, X, fitted.target, toward)
+def load(path: str | os.PathLike[str]) -> Model:
+    """Read a model that `Model.save` wrote. No code from the file is run.
+
+    Parameters
+    ----------
+    path : str or path-like
+        The file to read.
+
+    Returns
+    -------
+    Model
+        The model, on the CPU. It predicts the same bits as the one that was saved.
+
+    Raises
+    ------
+    ValueError
+        If the file is not a torchml model, is damaged, or has a newer format.
+    """
+    return _saving.load(path)
 
 
 def _true_targets(y: Any, shape: tuple[int, ...]) -> np.ndarray:

@@ -7,6 +7,7 @@ from torchml._inputs.arguments import (
     check_levels,
     check_option,
     check_real,
+    rows_in_share,
 )
 from torchml._inputs.arrays import MAX_ROWS, Features, check_row_count, is_dask
 from torchml._inputs.schema import Feature, Schema
@@ -29,4 +30,5 @@ __all__ = [
     "check_sample_weight",
     "check_targets",
     "is_dask",
+    "rows_in_share",
 ]

@@ -71,6 +71,11 @@ def check_levels(levels: Any, name: str = "quantiles") -> tuple[list[float], boo
     return [check_real(level, name, 0.0, 1.0, "neither") for level in levels], False
 
 
+def rows_in_share(share: float, n_rows: int) -> int:
+    """Round a share of the rows up, but not for a rounding error: 0.55 of 100 is 55."""
+    return math.ceil(share * n_rows * (1 - 1e-15))
+
+
 def _as_float(value: Any, name: str) -> float:
     if isinstance(value, torch.Tensor) and value.ndim == 0:
         value = np.float32(value.item()) if value.dtype == torch.float32 else value.item()

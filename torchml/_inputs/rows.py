@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from torchml._inputs.arrays import as_array, as_csr, is_sparse, refuse_dask
-from torchml._inputs.tables import as_table
+from torchml._inputs.tables import as_table, without_string_views
 
 
 def as_rows(values: Any, name: str) -> Any:
@@ -26,16 +26,5 @@ def take_rows(values: Any, rows: np.ndarray) -> Any:
     if not isinstance(values, nw.DataFrame):
         return getattr(values, "iloc", values)[rows]
     if values.implementation.is_pyarrow():
-        values = values.with_columns(_without_views(values[name]) for name in values.columns)
+        values = values.with_columns(without_string_views(values[name]) for name in values.columns)
     return values[rows].to_native()
-
-
-def _without_views(series: nw.Series[Any]) -> nw.Series[Any]:
-    """Arrow cannot take rows of string views, which is how Polars hands text over."""
-    arrow, native = nw.dependencies.get_pyarrow(), series.to_native()
-    if "string_view" not in str(native.type):
-        return series
-    plain = arrow.large_string()
-    if arrow.types.is_dictionary(native.type):
-        plain = arrow.dictionary(native.type.index_type, plain)
-    return nw.from_native(native.cast(plain), series_only=True).alias(series.name)

@@ -17,6 +17,8 @@ from torchml._inputs.zones import find_zone, zone_name
 
 # Up to this many rows, reading cell by cell costs less than calling a frame library.
 _FEW_ROWS = 8
+# As Polars and Arrow spell them.
+_FLOAT_TYPES = ("Float64", "Float32", "double", "float")
 
 
 @dataclass
@@ -120,13 +122,11 @@ class _NarwhalsTable(Table):
 
     def numbers(self) -> np.ndarray | None:
         # Asked of the frame itself: Narwhals would cost more than predicting a row.
-        native = self.data.to_native()
-        if self.data.implementation.is_polars():
-            if {str(dtype) for dtype in set(native.dtypes)} in ({"Float64"}, {"Float32"}):
-                return as_floats(native.to_numpy(), "X")
-        elif self.data.implementation.is_pyarrow():
-            if {str(dtype) for dtype in set(native.schema.types)} in ({"double"}, {"float"}):
-                return as_floats(np.array([column.to_numpy() for column in native.columns]).T, "X")
+        native, library = self.data.to_native(), self.data.implementation
+        if library.is_polars() and _are_one_float_type(native.dtypes):
+            return as_floats(native.to_numpy(), "X")
+        if library.is_pyarrow() and _are_one_float_type(native.schema.types):
+            return as_floats(np.array([column.to_numpy() for column in native.columns]).T, "X")
         return None
 
     def column(self, position: int, as_cells: bool = False) -> Contents:
@@ -161,6 +161,22 @@ def plain_name(name: Any) -> str | int:
     return int(name) if isinstance(name, Integral) else str(name)
 
 
+def without_string_views(series: nw.Series[Any]) -> nw.Series[Any]:
+    """Recast Arrow's string views: Polars hands text over so, and few functions take them."""
+    arrow, native = nw.dependencies.get_pyarrow(), series.to_native()
+    if str(getattr(native.type, "value_type", native.type)) != "string_view":
+        return series
+    plain = arrow.large_string()
+    if arrow.types.is_dictionary(native.type):
+        plain = arrow.dictionary(native.type.index_type, plain)
+    return nw.from_native(native.cast(plain), series_only=True).alias(series.name)
+
+
+def _are_one_float_type(dtypes: Iterable[Any]) -> bool:
+    distinct = set(dtypes)
+    return len(distinct) == 1 and str(distinct.pop()) in _FLOAT_TYPES
+
+
 def _read_series(series: nw.Series[Any], as_cells: bool) -> Contents:
     dtype = series.dtype
     categorical = dtype in (nw.Categorical, nw.Enum)
@@ -192,15 +208,11 @@ def _hashed_cells(series: Any, categorical: bool) -> Cells:
 
 
 def _plainly_stored(series: nw.Series[Any]) -> nw.Series[Any]:
-    """Undo dictionary encoding, and the string views that few of Arrow's functions take."""
+    """Undo dictionary encoding and string views."""
     if not series.implementation.is_pyarrow():
         return series.cast(nw.String)
-    arrow, native = nw.dependencies.get_pyarrow(), series.to_native()
+    native = without_string_views(series).to_native()
     plain = getattr(native.type, "value_type", native.type)
-    if str(plain) == "string_view":
-        plain = arrow.large_string()
-    if arrow.types.is_dictionary(native.type):
-        native = native.cast(arrow.dictionary(native.type.index_type, plain))
     return nw.from_native(native.cast(plain), series_only=True)
 
 

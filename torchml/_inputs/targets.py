@@ -21,7 +21,7 @@ def as_numbers(values: Any, name: str) -> np.ndarray:
     return as_floats(_unwrap(values, name), name)
 
 
-def check_targets(y: Any, n_rows: int) -> tuple[np.ndarray, Target]:
+def check_targets(y: Any, n_rows: int, n_outputs: int | None = None) -> tuple[np.ndarray, Target]:
     """Return finite, C-contiguous float64 targets (rows, outputs), which may be the user's own."""
     if y is None:
         raise ValueError("This model requires y to be passed, but the target y is None.")
@@ -35,6 +35,8 @@ def check_targets(y: Any, n_rows: int) -> tuple[np.ndarray, Target]:
     double = given.dtype.kind in "fO" and given.itemsize > 4
     flat = values.ndim == 1
     values = values[:, None] if flat else values
+    if n_outputs not in (None, values.shape[1]):
+        raise ValueError(f"y has {values.shape[1]} outputs, not {n_outputs}.")
     return values, Target(values.shape[1], flat, double)
 
 

@@ -31,8 +31,13 @@ class Bagged(NamedTuple):
     @classmethod
     def join(cls, parts: Sequence["Bagged"]) -> "Bagged":
         nodes, members, counts, outside, gains = zip(*parts, strict=True)
-        joined = (np.concatenate(arrays) for arrays in (members, counts, outside))
-        return cls(Nodes.join(list(nodes)), *joined, gains=np.sum(gains, axis=0))
+        return cls(
+            Nodes.join(list(nodes)),
+            np.concatenate(members),
+            np.concatenate(counts),
+            np.concatenate(outside),
+            np.sum(gains, axis=0),
+        )
 
 
 @dataclass(frozen=True)

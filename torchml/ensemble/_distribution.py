@@ -10,7 +10,7 @@ import numpy as np
 from torchml import _predictor
 from torchml._inputs import Features, Target
 from torchml._state import HUGE, fetch_array, fetch_within
-from torchml._threads import thread_map
+from torchml._threads import even_slices, thread_map
 from torchml.ensemble._bagging import Bagged
 from torchml.tree._fitted import restore_targets
 from torchml.tree._nodes import Nodes
@@ -57,9 +57,7 @@ class Forest:
         most = self._rows_per_block
         if n_rows <= most // 8:
             return function(slice(None))
-        count = min(-(-n_rows // (most * n_threads)) * n_threads, n_rows)
-        blocks = [slice(i * n_rows // count, (i + 1) * n_rows // count) for i in range(count)]
-        return np.concatenate(thread_map(function, blocks, n_threads))
+        return np.concatenate(thread_map(function, even_slices(n_rows, most, n_threads), n_threads))
 
     @cached_property
     def _rows_per_block(self) -> int:

@@ -79,7 +79,7 @@ class ForestRegressor(ForestQueries):
         seed = kept.state.seed if kept else draw_seed(self.random_state)
         data, positions, n_rows = self._read(X, y, sample_weight, seed)
         digests = data.digests()
-        digest = int(digests @ np.arange(1, 2 * len(digests), 2, dtype=np.uint64))
+        digest = _table_digest(digests)
         earlier = self._earlier_state(data, digest, n_trees)
         bagging = self._plan(data.presort(n_threads), seed, n_rows)
         trees = [earlier.forest.trees] if earlier else []
@@ -146,11 +146,12 @@ class ForestRegressor(ForestQueries):
         if not self.warm_start or self._fitted is None:
             return None
         earlier = self._fitted.state
+        weights: Any = data.weights  # None equals only None
         same = (
             earlier.digest == digest
             and self._fitted.schema == data.schema
             and np.array_equal(earlier.forest.y, data.y)
-            and np.array_equal(earlier.forest.weights, data.weights)
+            and np.array_equal(earlier.forest.weights, weights)
         )
         if not same:
             raise ValueError(
@@ -185,6 +186,11 @@ class ForestRegressor(ForestQueries):
         return Fitted(schema, target, state)
 
 
+def _table_digest(row_digests: np.ndarray) -> int:
+    """Hash the rows in their order. Odd factors lose no bits, modulo 2**64."""
+    return int(row_digests @ np.arange(1, 2 * len(row_digests), 2, dtype=np.uint64))
+
+
 class RandomForestRegressor(ForestRegressor):
     """A quantile regression forest of exact trees.
 
@@ -195,13 +201,26 @@ class RandomForestRegressor(ForestRegressor):
     ----------
     n_estimators : int, default=100
         The number of trees.
-    criterion, quantile, max_depth, min_samples_split, min_weight_fraction_leaf, max_leaf_nodes, \
-min_impurity_decrease, ccp_alpha
-        As for `torchml.tree.DecisionTreeRegressor`.
+    criterion : {"quantile", "absolute_error", "squared_error"}, default="quantile"
+        The loss that splits minimise, as in `torchml.tree.DecisionTreeRegressor`.
+    quantile : float or sequence of float, default=0.5
+        Levels strictly between 0 and 1, whose pinball losses are summed.
+    max_depth : int, optional
+        The most splits between a root and a leaf.
+    min_samples_split : int or float, default=2
+        The fewest distinct drawn rows, or the least fraction of all rows, in a node that may split.
     min_samples_leaf : int, float or "auto", default="auto"
         The fewest distinct drawn rows, or the least fraction of all rows, in a leaf. "auto" is 3.
+    min_weight_fraction_leaf : float, default=0.0
+        The least share of a tree's total weight in a leaf.
     max_features : int, float, "sqrt", "log2" or None, default=1.0
         How many features are tried at each node.
+    max_leaf_nodes : int, optional
+        Grow the splits that gain most, up to this many leaves in each tree.
+    min_impurity_decrease : float, default=0.0
+        The least by which a split must lower its whole tree's impurity.
+    ccp_alpha : float, default=0.0
+        Prune the subtrees that lower the impurity by no more than this for each split.
     bootstrap : bool, default=True
         Whether each tree draws its rows with replacement, or takes them all.
     max_samples : int or float, optional

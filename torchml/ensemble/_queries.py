@@ -9,7 +9,7 @@ from sklearn.utils import Tags
 
 from torchml._cluster.lazy import predict_lazily
 from torchml._inputs import MAX_ROWS, check_integer, check_levels, check_targets, is_dask
-from torchml._outputs import deliver, deliver_indices
+from torchml._outputs import deliver, deliver_indices, deliver_rows, deliver_several
 from torchml._scores import explained_share
 from torchml._state import Fitted
 from torchml._threads import count_threads
@@ -47,19 +47,17 @@ class ForestQueries(Model):
         fitted = self._require_fit()
         if is_dask(X):
             return predict_lazily(self.predict_mean, X)
-        return _deliver(self._means(fitted, X), X, fitted)
+        return deliver_rows(self._means(fitted, X), X, fitted.target)
 
     def cdf(self, X: Any, y: Any) -> Any:
         """Return the predicted probability, for each row, of a target at most its `y`."""
         fitted = self._require_fit()
         features, forest = fitted.schema.encode(X), fitted.state.forest
-        targets, target = check_targets(y, features.shape[0])
-        if target.n_outputs != fitted.target.n_outputs:
-            raise ValueError(f"y has {target.n_outputs} outputs, not {fitted.target.n_outputs}.")
+        targets, _ = check_targets(y, features.shape[0], fitted.target.n_outputs)
         found = self._map(
             fitted, features, lambda leaves, rows: forest.locate(leaves, targets[rows])
         )
-        return _deliver(found[..., 0], X, fitted)
+        return deliver_rows(found[..., 0], X, fitted.target)
 
     def sample(self, X: Any, n_samples: int = 1, random_state: Any = None) -> Any:
         """Draw targets from each row's predicted distribution.
@@ -78,7 +76,7 @@ class ForestQueries(Model):
         drawn = self._map(
             fitted, features, lambda leaves, rows: mixture.quantiles(leaves, uniform[rows], leans)
         )
-        return _deliver(forest.y[drawn.astype(np.intp)].swapaxes(1, 2), X, fitted)
+        return deliver_several(forest.y[drawn.astype(np.intp)].swapaxes(1, 2), X, fitted.target)
 
     def neighbors(self, X: Any, n_neighbors: int = 5) -> tuple[Any, Any]:
         """Find the training rows that weigh most in each row's prediction.
@@ -93,10 +91,8 @@ class ForestQueries(Model):
         if is_dask(X):
             return predict_lazily(partial(self.neighbors, n_neighbors=n_neighbors), X)
         forest, positions = fitted.state.forest, fitted.state.positions
-        most, mixture = (
-            check_integer(n_neighbors, "n_neighbors", 1, MAX_ROWS),
-            forest.row_mixture,
-        )
+        most = check_integer(n_neighbors, "n_neighbors", 1, MAX_ROWS)
+        mixture = forest.row_mixture
         found = self._query(fitted, X, lambda leaves: np.stack(mixture.heaviest(leaves, most), 1))
         weights = deliver(found[:, 1] / forest.n_trees, X, fitted.target)
         rows = found[:, 0].astype(np.int64)
@@ -117,9 +113,10 @@ class ForestQueries(Model):
 
         Levels and shapes are as in `predict`. A row that every tree drew gets NaN.
         """
-        if not len(self._require_fit().state.forest.trees.outside):
+        state = self._require_fit().state
+        if not len(state.forest.trees.outside):
             raise ValueError("No row is out of bag: fit with bootstrap=True and more trees.")
-        if self._require_fit().state.positions is not None:
+        if state.positions is not None:
             raise ValueError(_ROWS_NOT_KEPT)
         check_levels(quantiles)
         return self.predict(OUT_OF_BAG, quantiles)
@@ -133,12 +130,7 @@ class ForestQueries(Model):
     @property
     def oob_score_(self) -> float:
         fitted = self._require_oob_score()
-        if fitted.levels is None:
-            predicted = self._means(fitted, OUT_OF_BAG)
-        else:
-            predicted = np.asarray(
-                self._quantiles_in_order(fitted, OUT_OF_BAG, list(fitted.levels))
-            )
+        predicted = self._predict_scored(OUT_OF_BAG, fitted)
         forest = fitted.state.forest
         known = ~np.isnan(predicted.reshape(len(predicted), -1)[:, 0])
         weights = None if forest.weights is None else forest.weights[known]
@@ -208,8 +200,3 @@ class ForestQueries(Model):
         tags.input_tags.allow_nan = True
         tags.regressor_tags.poor_score = True
         return tags
-
-
-def _deliver(values: np.ndarray, X: Any, fitted: Fitted) -> Any:
-    """Deliver (rows, outputs, ...) in the shape of the fitted y."""
-    return deliver(values[:, 0] if fitted.target.flat else values, X, fitted.target)

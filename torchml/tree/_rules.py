@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
-from torchml._inputs import check_integer, check_levels, check_option, check_real
+from torchml._inputs import check_integer, check_levels, check_option, check_real, rows_in_share
 from torchml.tree._kernels import criterion
 from torchml.tree._sample import Sample
 
@@ -125,7 +125,7 @@ def row_count(value: Any, name: str, least: int, n_rows: int) -> int:
     if isinstance(value, Integral):
         return min(check_integer(value, name, least), UNLIMITED)
     share = check_real(value, name, 0.0, 1.0, "right")
-    return max(least, math.ceil(share * n_rows * (1 - 1e-15)))
+    return max(least, rows_in_share(share, n_rows))
 
 
 def _limit(value: Any, name: str, least: int) -> int | None:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from torchml._inputs import Features
-from torchml._threads import thread_map
+from torchml._threads import even_slices, thread_map
 from torchml.tree._kernels import criterion
 
 TOP_BIT = np.uint32(1 << 31)
@@ -120,8 +120,7 @@ def _column_groups(n_columns: int, n_rows: int, n_threads: int) -> list[range]:
     most = max(min(COLUMNS_AT_ONCE, n_columns // (2 * n_threads)), 2**15 // n_rows, 1)
     if n_rows > 2**23:  # keeps each job short enough for Ctrl-C
         most = min(most, 2)
-    count = min(-(-n_columns // (most * n_threads)) * n_threads, n_columns)
-    return [range(i * n_columns // count, (i + 1) * n_columns // count) for i in range(count)]
+    return [range(run.start, run.stop) for run in even_slices(n_columns, most, n_threads)]
 
 
 def _sort_columns(
