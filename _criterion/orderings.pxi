@@ -22,7 +22,7 @@ cdef struct Line:
     Py_ssize_t first, last  # the cuts that leave both children large enough
     Py_ssize_t n_missing, n_variants
     double luck  # about the most that these categories would gain if they meant nothing
-    double charge  # taken off the gain, to give the score by which splits compete
+    double charge  # their mean gain; taken off, to give the score by which splits compete
     double threshold  # if drawn at random
 
 
@@ -146,23 +146,28 @@ cdef Group* sort_groups(Group* groups, Py_ssize_t count) noexcept nogil:
     return groups
 
 
-cdef double gain_by_luck(const Node* node, Py_ssize_t n_groups) noexcept nogil:
-    """Overestimate what sorting this many meaningless groups by their targets would gain."""
+cdef void allow_for_luck(const Node* node, Py_ssize_t n_groups, Line* line) noexcept nogil:
+    """Estimate what sorting this many meaningless groups by their targets would gain."""
     cdef const Staircase* stairs = node.stairs
-    cdef const double* y
-    cdef Py_ssize_t index, reach
-    cdef double level, shift, luck = 0
+    cdef const Targets* targets
+    cdef Py_ssize_t index, reach, at
+    cdef double level, q, expected = 0
+    cdef double crowding = min((n_groups - 1) * node.loss_per_row / (node.loss + DBL_MIN), 1.0)
     for index in range(node.sample.n_outputs if node.pinball else 0):
-        y = node.outputs[index].targets.y
+        targets = &node.outputs[index].targets
         for level in node.rules.levels[:node.rules.n_levels]:
-            # Chance moves each half's quantile by this share of the rows, which gains most where
-            # targets are sparse around the quantile.
-            shift = 0.8 * sqrt(level * (1 - level) * (n_groups - 1) / node.size)
-            reach = <Py_ssize_t>(shift * node.size)
-            luck += 0.6 * shift * node.weight * (y[min(stairs.quantile + reach, node.size - 1)]
-                                                 - y[max(stairs.quantile - reach, 0)])
+            # Chance moves each side's quantile past this many rows, and gains about their loss.
+            reach = 1 + <Py_ssize_t>((0.8 + 0.2 * crowding * crowding) * node.size
+                                     * sqrt(level * (1 - level) * crowding))
+            q, at = targets.y[stairs.quantile], stairs.quantile
+            expected += (level * distance(targets, at, min(at + reach + 1, node.size), q)
+                         + (1 - level) * distance(targets, max(at - reach, 0), at, q))
             stairs += 1
-    return max(luck, (n_groups - 1) * node.loss_per_row)
+    line.charge = max(expected, (0.3 if node.pinball else 0.64) * crowding * node.loss)
+    # Groups of a row or two can split a target of few values almost perfectly. The last factor
+    # adds about three standard deviations.
+    line.luck = (max(line.charge, min(2 * crowding, 1.0) * crowding * node.loss)
+                 * (1.1 + 3 * sqrt(2.0 / n_groups)))
 
 
 cdef bint order_categories(Node* node, Ordering ordering, double to_beat,
@@ -176,7 +181,7 @@ cdef bint order_categories(Node* node, Ordering ordering, double to_beat,
         groups[count].size = at - groups[count].start
         count += 1
     if node.sample.features[ordering.feature].n_distinct > FEW_CATEGORIES:
-        line.luck = line.charge = gain_by_luck(node, count)
+        allow_for_luck(node, count, line)
     elif count > 2:
         line.luck = (count - 2) * node.loss_per_row
     if node.loss - line.charge < to_beat:

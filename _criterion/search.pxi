@@ -30,7 +30,8 @@ cdef struct Search:
 cdef inline void offer(const Node* node, Search* search, const Line* line, Py_ssize_t place,
                        Py_ssize_t cut, double gain) noexcept nogil:
     cdef Split* best = &search.best
-    cdef double score = gain - line.charge
+    # A charged split that is within the reach of luck scores below zero.
+    cdef double score = gain - (line.luck if line.charge and gain < line.luck else line.charge)
     cdef bint is_earlier = place < best.place or (place == best.place and cut < best.cut)
     if score <= best.score + (-node.tolerance if is_earlier else node.tolerance):
         return
@@ -220,7 +221,7 @@ cdef int screen(Node* node, Search* search, Py_ssize_t feature) except -1 nogil:
                 highest = bound_roughly(node, &line)
             else:
                 highest = bound_cuts(node, line.entries, line.first, line.last, feature)
-            tried |= line.charge == 0 or highest > line.charge
+            tried |= line.charge == 0 or highest > line.luck
             ordering.bound = highest - line.charge
             node.contenders[search.n_contenders] = ordering
             if not node.bounds_are_gains or facts.direction:
@@ -273,9 +274,10 @@ cdef int find_split(Node* node, Split* best) except -1 nogil:
             return True
         # A plateau. Taking the first of the tied splits would grow long chains.
         measure_squared(node)
-    # A split that gains nothing may open the way to one that does. Only a tree grown to single
-    # rows falls back on categories that do no better than luck.
-    cdef double min_score = -INFINITY if node.rules.min_leaf == 1 else -2 * node.tolerance - DBL_MIN
+    # A split that gains nothing may open the way to one that does. Only a tree that tries every
+    # feature and grows to single rows falls back on categories that do no better than luck.
+    cdef bint grows_in_full = node.rules.min_leaf == 1 and not node.rules.shuffle
+    cdef double min_score = -INFINITY if grows_in_full else -2 * node.tolerance - DBL_MIN
     cdef bint found = search_node(node, min_score, 0, best)
     if node.rules.pinball:
         best.gain = 0

@@ -4,6 +4,7 @@ import copy
 from numbers import Integral
 from typing import Any, NamedTuple, Self
 
+import narwhals.stable.v2 as nw
 import numpy as np
 import torch
 from sklearn.base import clone
@@ -11,6 +12,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, get_tags
 
 from torchml._conformity import LEVELS, Conformity, end_levels
+from torchml._copies import originals
 from torchml._inputs import (
     Schema,
     Target,
@@ -30,6 +32,7 @@ from torchml.ensemble import ExtraTreesRegressor, RandomForestRegressor
 from torchml.model import Model, Side
 from torchml.tree import DecisionTreeRegressor
 from torchml.tree._rules import draw_seed
+from torchml.tree._training import Training
 
 __all__ = ["ConformalRegressor"]
 
@@ -101,7 +104,9 @@ class ConformalRegressor(Model):
         targets, _ = check_targets(y, n_rows)
         weights = check_sample_weight(sample_weight, n_rows)
         grouping = None if groups is None else read_groups(groups, n_rows)
-        kept, held_out = self._split(np.ones(n_rows) if weights is None else weights)
+        kept, held_out = self._split(
+            Training.read(nw.to_native(X, pass_through=True), targets, weights)
+        )
         with torch.no_grad():
             model.fit(
                 take_rows(X, kept),
@@ -182,9 +187,12 @@ class ConformalRegressor(Model):
             raise TypeError(f"model must be a torchml model, got {type(self.model).__name__}.")
         return self.model
 
-    def _split(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the rows to fit and the rows to calibrate on."""
-        eligible, size = np.flatnonzero(weights), self.calibration_size
+    def _split(self, data: Training) -> tuple[np.ndarray, np.ndarray]:
+        """Return the rows to fit and the rows to calibrate on. No replica of these is fitted."""
+        rows, original = data.weighted_rows(), np.arange(len(data.y))
+        if (first := originals(data.X, data.digests(), rows)) is not None:
+            original[rows] = rows[first]
+        eligible, size = rows[original[rows] == rows], self.calibration_size
         if isinstance(size, Integral):
             count = check_integer(size, "calibration_size", 1)
         else:
@@ -197,7 +205,7 @@ class ConformalRegressor(Model):
             )
         random = np.random.default_rng(draw_seed(self.random_state))
         held_out = np.sort(random.choice(eligible, count, replace=False))
-        return np.delete(np.arange(len(weights)), held_out), held_out
+        return np.flatnonzero(~np.isin(original, held_out)), held_out
 
     def _predict_point(self, fitted: Fitted, X: Any) -> Array:
         model = fitted.state.model

@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.utils import Tags
 from tqdm.auto import tqdm
 
+from torchml._copies import first_copies, originals
 from torchml._inputs import Features, Schema, Target, check_integer, check_levels
 from torchml._state import HUGE, Fitted, fetch, fetch_within
 from torchml._threads import count_threads
@@ -14,7 +15,6 @@ from torchml.ensemble._bagging import Bagged, grow_forest
 from torchml.ensemble._calibration import (
     GRID,
     Calibration,
-    first_copies,
     grid_scores,
     held_out_folds,
 )
@@ -29,8 +29,6 @@ from torchml.tree._training import Training, column_importances
 
 # Bounds the time and the size of a model of a large table.
 MOST_DRAWS = 100_000
-# Up to this share, copies are taken as part of the data: new rows will repeat old ones too.
-NATURAL_COPIES = 1 / 3
 
 
 class Output(NamedTuple):
@@ -186,11 +184,11 @@ class AutoQuantileForest(Model):
 
 def _without_copies(data: Training) -> Training:
     """Drop rows without weight and, if the table is largely copies, turn those into weight."""
-    rows = np.arange(len(data.y)) if data.weights is None else np.flatnonzero(data.weights)
+    rows = data.weighted_rows()
     weights = None if data.weights is None else data.weights[rows]
-    first = first_copies(data.digests()[rows])
-    is_first = first == np.arange(len(rows))
-    if 1 - is_first.mean() > NATURAL_COPIES:
+    first = originals(data.X, data.digests(), rows)
+    if first is not None:
+        is_first = first == np.arange(len(rows))
         rows, weights = rows[is_first], np.bincount(first, weights, len(rows))[is_first] * 1.0
     if len(rows) == len(data.y):
         return data

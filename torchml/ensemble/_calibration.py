@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from torchml import _predictor
+from torchml._copies import first_copies
 from torchml._state import fetch_array
 from torchml.ensemble._bagging import Bagged, Bagging, grow_forest
 from torchml.ensemble._distribution import Forest
@@ -21,8 +21,6 @@ ENOUGH_TREES = 50  # fewer are noisier than the whole forest, and would widen it
 FOLDS = 5
 # Copies of a row leak it to trees that did not draw it. Above this share of rows, that shows.
 HARMLESS_COPIES = 0.02
-# A row with more copies than this share of the table is common: new rows will repeat it too.
-COMMON_SHARE = 0.01
 GRID = np.sin(np.linspace(0, np.pi / 2, 257)) ** 2  # of levels, closest in the tails
 OUTWARD = np.array([-1, 1], np.int8)
 
@@ -74,14 +72,6 @@ class Calibration:
         if not ((scores >= -1).all() and np.isfinite(ranks).all()):
             raise ValueError("a calibration score is out of range")
         return cls(scores, ranks)
-
-
-def first_copies(digests: np.ndarray) -> np.ndarray:
-    """Return for each row the first that it is a copy of, taking common rows as no copies."""
-    twins = _predictor.first_twins(digests)
-    is_common = np.bincount(twins)[twins] > max(COMMON_SHARE * len(twins), 5)
-    twins[is_common] = np.flatnonzero(is_common)
-    return twins
 
 
 def grid_scores(quantiles: np.ndarray, y: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 from scipy.optimize import nnls
 
+from torchml._copies import first_alike
 from torchml._inputs import Features
 from torchml._state import HUGE, fetch, fetch_within
 from torchml.ensemble._distribution import Forest
@@ -18,6 +19,7 @@ from torchml.metrics import pinball_loss
 JUDGED_LEVELS = np.array([0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95])
 MOST_JUDGES = 10_000  # rows
 BLEND_STEPS = 10
+FEWEST_TO_POOL = 10  # rows
 MOST_PULL = 2
 
 
@@ -158,7 +160,8 @@ def fit_stack(
     mean = float(y[0] + np.average(y - y[0], weights=weights))
     trend, unseen = Trend.fit(X, is_category, y - mean, weights)
     trend = replace(trend, weight=np.append(trend.weight[0] + mean, trend.weight[1:]))
-    inputs = {None: X, "trend": with_feature(X, unseen + mean)}
+    alike = first_alike(X)
+    inputs = {None: X, "trend": with_feature(X, _pooled(unseen, alike) + mean)}
     forests, leaves, guesses = {}, {}, {"trend": unseen}
 
     def add(name: str, targets: np.ndarray, origin: float) -> np.ndarray:
@@ -173,7 +176,7 @@ def fit_stack(
     correction = {"correction": add("correction", y - mean - shift, 0)}
     more_pulls, more_shift = _pull_together(correction, y - mean - shift, weights)
     centre = mean + shift + more_shift
-    inputs["centre"] = with_feature(X, centre)
+    inputs["centre"] = with_feature(X, _pooled(centre, alike))
     for name, targets in (("residual", y - centre), ("coarse", y)):
         if shares is None or name in shares:
             add(name, targets, 0)
@@ -187,6 +190,15 @@ def fit_stack(
     pulls = {"trend": 0.0} | (pulls | more_pulls if needs_centre else {})
     forests = {name: forest for name, forest in forests.items() if name in pulls or name in shares}
     return replace(stack, forests=forests, pulls=pulls, shares=shares)
+
+
+def _pooled(values: np.ndarray, alike: np.ndarray) -> np.ndarray:
+    """Average held-out predictions over many rows with the same features.
+
+    Among those they differ only by which target was left out, which would give it away.
+    """
+    counts = np.bincount(alike)[alike]
+    return np.where(counts >= FEWEST_TO_POOL, np.bincount(alike, values / counts)[alike], values)
 
 
 def _pull_together(

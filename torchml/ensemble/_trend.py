@@ -10,7 +10,8 @@ from torchml._state import HUGE, fetch_array
 from torchml.linear_model import Ridge, RidgeCV
 
 MOST_SPARSE_COLUMNS = 256
-MOST_CATEGORIES = 32  # of a column; the rarer ones share the intercept
+# Of a column; the rarer ones share the intercept. A short table can afford more of them.
+FEW_CATEGORIES, MOST_CATEGORIES, MOST_CELLS = 32, 512, 2**21
 MOST_DEVIATIONS = 1e6
 FOLDS = 5
 ALPHAS = np.logspace(-6, 4, 21)
@@ -93,9 +94,11 @@ def _choose_terms(X: Any, is_category: np.ndarray) -> tuple[np.ndarray, np.ndarr
     if not isinstance(X, np.ndarray):
         numbers = np.sort(_commonest(X.indices, X.shape[1])[:MOST_SPARSE_COLUMNS])
     features, codes = [numbers], [np.full(len(numbers), np.nan)]
+    affordable = MOST_CELLS // (X.shape[0] * max(np.count_nonzero(is_category), 1))
+    most = min(max(affordable, FEW_CATEGORIES), MOST_CATEGORIES)
     for feature in np.flatnonzero(is_category):
         column = X[:, feature]
-        codes.append(_commonest(column[~np.isnan(column)].astype(np.intp), 1)[:MOST_CATEGORIES])
+        codes.append(_commonest(column[~np.isnan(column)].astype(np.intp), 1)[:most])
         features.append(np.full(len(codes[-1]), feature))
     return np.concatenate(features, dtype=np.int64), np.concatenate(codes)
 

@@ -16,6 +16,8 @@ from torchml.tree._pools import Pools, pool_means
 # A small leaf was chosen for how alike its rows are, so new rows stray further. An interval comes
 # from a node with at least this many distinct rows.
 FEWEST_ROWS = 18
+# A split that gains this many times its node's loss per row is more than noise.
+SIGNIFICANCE = 12.0
 REMEMBERED_TABLES = 4
 
 
@@ -119,6 +121,9 @@ class FittedTree:
         # A new row is equally likely to fall in each of the n + 1 gaps between n others.
         ranks = np.floor(tails * (rows[:, None] + 1) + 1e-9)
         enough = (rows + 1e-9 >= FEWEST_ROWS) & (ranks[:, tails > 0] >= 1).all(axis=1)
+        # A split that only fitted noise makes its children look narrower than they are.
+        is_real = self.nodes.gains(self.loss) * rows >= 0.9 * SIGNIFICANCE * self.loss
+        enough[1:] &= is_real[self.nodes.parent[1:]]
         if not enough[0]:  # the root was not chosen, and has no one else to turn to
             rows[0] = self._effective_rows()
             ranks[0] = np.floor(tails * (rows[0] + 1) + 1e-9)

@@ -9,12 +9,13 @@ from sklearn.base import clone
 from sklearn.utils import Bunch, Tags
 
 from torchml import _predictor
+from torchml._copies import originals
 from torchml._inputs import Schema, Target, as_numbers, check_option
 from torchml._outputs import deliver_indices
 from torchml._state import Fitted
 from torchml._threads import Lease, count_threads
 from torchml.model import Model
-from torchml.tree._fitted import FittedTree, plain_level
+from torchml.tree._fitted import SIGNIFICANCE, FittedTree, plain_level
 from torchml.tree._grow import grow
 from torchml.tree._nodes import Nodes
 from torchml.tree._prune import pruning_path
@@ -23,11 +24,9 @@ from torchml.tree._sample import Sample
 from torchml.tree._structure import Tree, paths_to
 from torchml.tree._training import Training, column_importances
 
-# min_samples_leaf="auto": the fewest rows in a leaf, the fewest beyond its most extreme level,
-# and the least gain of a split in units of its node's loss per row.
+# min_samples_leaf="auto": the fewest rows in a leaf, and the fewest beyond its most extreme level.
 AUTO_ROWS = 10
 AUTO_TAIL_ROWS = 2
-AUTO_SIGNIFICANCE = 12.0
 # A row that recurs more often than this is common, not copied, and new rows will repeat it too.
 MOST_COPIES = 10
 
@@ -120,14 +119,17 @@ class DecisionTreeRegressor(Model):
         directions = _read_directions(self.monotonic_cst, data.schema)
         sample = data.presort(n_threads)
         _constrain(sample, directions, data.schema)
+        # Rows can be alike only if every feature has ties.
+        digests = data.digests() if sample.features["has_ties"].all() else None
+        copies = _copies_per_row(data, digests) if isinstance(self.min_samples_leaf, str) else 1
         tail = min(min(level, 1 - level) for level in levels or [0.5])
         rules = read_rules(
             self,
             sample,
             random_thresholds=splitter == "random",
             shuffle=False,
-            auto_leaf=max(AUTO_ROWS, round(min(AUTO_TAIL_ROWS / tail, len(data.y)))),
-            auto_significance=AUTO_SIGNIFICANCE,
+            auto_leaf=round(copies * max(AUTO_ROWS, min(AUTO_TAIL_ROWS / tail, len(data.y)))),
+            auto_significance=copies * SIGNIFICANCE,
         )
         nodes, loss = grow(sample, rules, draw_seed(self.random_state), Lease().poll, n_threads)
         tree = FittedTree(
@@ -139,7 +141,7 @@ class DecisionTreeRegressor(Model):
             scale=rules.scale,
             loss_per_impurity=float(loss_per_impurity(self, sample.total_weight, len(sample.y))),
             total_weight=data.total_weight,
-            concentration=_concentration(data, sample, nodes),
+            concentration=_concentration(digests, sample, nodes),
             directions=directions,
         )
         del sample
@@ -248,19 +250,24 @@ def _constrain(sample: Sample, directions: np.ndarray, schema: Schema) -> None:
             sample.make_constant(index)
 
 
-def _concentration(data: Training, sample: Sample, nodes: Nodes) -> np.ndarray:
+def _copies_per_row(data: Training, digests: np.ndarray | None) -> float:
+    """Return how many rows stand for one, if the table is largely replicas."""
+    first = None if digests is None else originals(data.X, digests, data.weighted_rows())
+    return 1.0 if first is None else len(first) / len(np.unique(first))
+
+
+def _concentration(digests: np.ndarray | None, sample: Sample, nodes: Nodes) -> np.ndarray:
     """Return each leaf's sum of squared shares of the weight, taking copies of a row as one."""
     total = sample.total_weight
     leaves = np.flatnonzero(nodes.leaf_size)
-    may_have_copies = sample.features["has_ties"].all()
-    if sample.weights is None and not may_have_copies:
+    if sample.weights is None and digests is None:
         return nodes.leaf_size[leaves] / total**2
     shares = (
         np.full(len(sample.rows), 1 / total) if sample.weights is None else sample.weights / total
     )
     together = shares
-    if may_have_copies:
-        twins = _predictor.first_twins(data.digests()).take(sample.rows)
+    if digests is not None:
+        twins = _predictor.first_twins(digests).take(sample.rows)
         copies = np.maximum(np.bincount(twins) / MOST_COPIES, 1)
         together = (np.bincount(twins, shares) / copies).take(twins)
     return np.add.reduceat(shares * together, nodes.offsets[leaves])

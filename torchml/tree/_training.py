@@ -31,6 +31,9 @@ class Training(NamedTuple):
     def presort(self, n_threads: int) -> Sample:
         return presort(self.X, self.y, self.weights, self.schema.category_counts > 0, n_threads)
 
+    def weighted_rows(self) -> np.ndarray:
+        return np.arange(len(self.y)) if self.weights is None else np.flatnonzero(self.weights)
+
     def digests(self) -> np.ndarray:
         """Return a hash of each row's features and targets."""
         return _predictor.hash_rows(self.X, self.y)
