@@ -166,7 +166,7 @@ cdef void allow_for_luck(const Node* node, Py_ssize_t n_groups, Line* line) noex
     line.charge = max(expected, (0.3 if node.pinball else 0.64) * crowding * node.loss)
     # Groups of a row or two can split a target of few values almost perfectly. The last factor
     # adds about three standard deviations.
-    line.luck = (max(line.charge, min(2 * crowding, 1.0) * crowding * node.loss)
+    line.luck = (max(line.charge, min(3 * crowding, 1.2) * crowding * node.loss)
                  * (1.1 + 3 * sqrt(2.0 / n_groups)))
 
 

@@ -54,7 +54,7 @@ def test_many_categories_with_signal_are_used(rng):
 def test_auto_learns_the_cells_of_a_discrete_table(rng):
     X = rng.integers(3, size=(8000, 2))
     centre = X[:, 0] * X[:, 1]
-    y = centre + rng.normal(size=n_rows0)
+    y = centre + rng.normal(size=8000)
     model = AutoQuantileForest(n_estimators=30, random_state=0).fit(X[:2000], y[:2000])
     ideal = pinball_loss(y[2000:], centre[2000:, None] + [-1.2816, 0, 1.2816], LEVELS)
     assert pinball_loss(y[2000:], model.predict(X[2000:], LEVELS), LEVELS) < 1.02 * ideal
