@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from oracles import least_losses
+
 from torchml._criterion import running_losses
 
 ROWS = st.tuples(
