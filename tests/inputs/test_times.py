@@ -1,5 +1,6 @@
 import datetime as dt
 import itertools
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
@@ -50,7 +51,8 @@ def test_text_with_several_offsets_is_read_in_utc():
 
 
 def test_a_repeated_hour_is_two_instants():
-    twice = [dt.datetime(2024, 10, 27, 2, 30, tzinfo=PARIS.tz, fold=fold) for fold in (0, 1)]
+    zone = ZoneInfo("Europe/Paris")
+    twice = [dt.datetime(2024, 10, 27, 2, 30, tzinfo=zone, fold=fold) for fold in (0, 1)]
     features = Schema.learn(column(pd.Series(twice, dtype=object)))[1]
     assert features[:, :2].tolist() == [[0, 2], [3600, 2]]
 
