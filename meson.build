@@ -24,7 +24,7 @@ foreach name, flags : modules
   python.extension_module(
     name, '_criterion' / name + '.pyx',
     c_args: flags,
-    cython_args: ['--module-name', 'torchml.' + name],
+    cython_args: ['--module-name', 'torchml.' + name, '-I', meson.current_source_dir() / '_criterion'],
     include_directories: '_criterion',
     limited_api: '3.11',
     subdir: 'torchml',

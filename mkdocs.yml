@@ -12,7 +12,7 @@ nav:
       - Ridge: ridge.md
       - Tables: tables.md
       - Saving: saving.md
-      - Clusters: clusters.md
+      - Dask: dask.md
       - Moving from other libraries: moving.md
   - API reference: reference.md
   - Benchmarks: benchmarks.md

@@ -307,13 +307,13 @@ def running_losses(y, weights, double level, bint from_right=False):
     return losses, quantiles
 
 
-include "presort.pxi"  # sort each feature once
-include "staircase.pxi"  # a cheap upper bound on the gain, which rules most thresholds out
-include "bounds.pxi"  # read such bounds along a list
-include "node.pxi"  # the data of a tree, and of the node being split
-include "orderings.pxi"  # line up a node's rows by one feature
-include "candidates.pxi"  # list the features to try, or draw them
-include "totals.pxi"  # sum bounds and losses over outputs and levels
-include "search.pxi"  # choose the best split of a node
-include "partition.pxi"  # hand the sorted lists down to the children
-include "grower.pxi"  # grow whole batches of nodes
+include "grow/presort.pxi"  # sort each feature once
+include "grow/staircase.pxi"  # a cheap upper bound on the gain, which rules most thresholds out
+include "grow/bounds.pxi"  # read such bounds along a list
+include "grow/node.pxi"  # the data of a tree, and of the node being split
+include "grow/orderings.pxi"  # line up a node's rows by one feature
+include "grow/candidates.pxi"  # list the features to try, or draw them
+include "grow/totals.pxi"  # sum bounds and losses over outputs and levels
+include "grow/search.pxi"  # choose the best split of a node
+include "grow/partition.pxi"  # hand the sorted lists down to the children
+include "grow/grower.pxi"  # grow whole batches of nodes

@@ -5,9 +5,9 @@ which nodes are leaves fixes the whole shape. Everything that is used as an inde
 the way in, since it may come from a file.
 """
 
-include "shape.pxi"  # passes up and down a tree
-include "router.pxi"  # from rows to leaves
-include "quantiles.pxi"  # from sorted targets to quantiles
-include "shares.pxi"  # a forest's leaf as a distribution
-include "mixture.pxi"  # from a forest's leaves to distributions
-include "twins.pxi"  # rows that are copies of each other
+include "predict/shape.pxi"  # passes up and down a tree
+include "predict/router.pxi"  # from rows to leaves
+include "predict/quantiles.pxi"  # from sorted targets to quantiles
+include "predict/shares.pxi"  # a forest's leaf as a distribution
+include "predict/mixture.pxi"  # from a forest's leaves to distributions
+include "predict/hashing.pxi"  # find rows that repeat

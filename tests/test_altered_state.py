@@ -12,8 +12,8 @@ from numpy.testing import assert_array_equal
 from public_models import MODELS, check_sound, table_for
 
 import torchml as ml
-from torchml import _saving
-from torchml._state import OUTLINE
+from torchml._io import files
+from torchml._io.state import OUTLINE
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -93,7 +93,7 @@ def test_altered_files_with_a_fresh_checksum(tmp_path_factory, name, data):
     model.save(path)
     contents = torch.load(path, weights_only=True)
     alter_array(contents["tensors"], data)
-    path.write_bytes(_saving._pack(contents))
+    path.write_bytes(files._pack(contents))
     try:
         loaded = ml.load(path)
     except ValueError as error:

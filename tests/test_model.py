@@ -12,7 +12,8 @@ from sklearn.metrics import d2_pinball_score, r2_score
 from toy_model import Toy
 
 import torchml as ml
-from torchml._state import MODEL_MODULES, Fitted, fetch, fetch_tensor
+from torchml._core.saved import fetch
+from torchml._io.state import MODEL_MODULES, Fitted, fetch_tensor
 
 
 @pytest.fixture

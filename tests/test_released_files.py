@@ -8,8 +8,8 @@ from public_models import MODELS
 from saved_samples import SAMPLES, SAVED, answers
 
 import torchml as ml
-from torchml._saving import FORMAT_VERSION
-from torchml._state import MODEL_MODULES
+from torchml._io.files import FORMAT_VERSION
+from torchml._io.state import MODEL_MODULES
 
 every_file = pytest.mark.parametrize(
     "path", sorted(SAVED.glob("*/*.pt")), ids=lambda path: f"{path.parent.name}-{path.stem}"

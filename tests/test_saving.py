@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 from toy_model import Toy
 
 import torchml as ml
-from torchml._state import MODEL_MODULES
+from torchml._io.state import MODEL_MODULES
 
 FRAME = pd.DataFrame(
     {

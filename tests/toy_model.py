@@ -4,8 +4,9 @@ import numpy as np
 from scipy import sparse
 
 from torchml import Model
+from torchml._core.saved import fetch_array
 from torchml._inputs import Schema, check_sample_weight, check_targets
-from torchml._state import Fitted, fetch_array
+from torchml._io.state import Fitted
 
 
 def first_feature(features):

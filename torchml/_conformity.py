@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from torchml._core.saved import fetch, fetch_array
 from torchml._inputs.groups import Group, index_groups
-from torchml._state import fetch, fetch_array
 
 _TAILS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.125, 0.15, 0.2, 0.25, 0.3, 0.4)
 # The level only shapes an interval: its coverage comes from the rank of the score, at any level.

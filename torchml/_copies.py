@@ -13,7 +13,7 @@ NATURAL_SHARE = 1 / 3
 
 def first_copies(digests: np.ndarray) -> np.ndarray:
     """Return for each row the first that it is a copy of, taking common rows as no copies."""
-    twins = _predictor.first_twins(digests)
+    twins = _predictor.first_equal(digests)
     is_common = np.bincount(twins)[twins] > max(COMMON_SHARE * len(twins), 5)
     twins[is_common] = np.flatnonzero(is_common)
     return twins
@@ -21,7 +21,7 @@ def first_copies(digests: np.ndarray) -> np.ndarray:
 
 def first_alike(X: Features) -> np.ndarray:
     """Return for each row the first that has the same features."""
-    return _predictor.first_twins(_predictor.hash_rows(X, np.empty((X.shape[0], 0))))
+    return _predictor.first_equal(_predictor.hash_rows(X, np.empty((X.shape[0], 0))))
 
 
 def originals(X: Features, digests: np.ndarray, rows: np.ndarray) -> np.ndarray | None:

@@ -13,6 +13,7 @@ from sklearn.utils import Tags, get_tags
 
 from torchml._conformity import LEVELS, Conformity, end_levels
 from torchml._copies import originals
+from torchml._core.saved import fetch
 from torchml._inputs import (
     Schema,
     Target,
@@ -21,17 +22,17 @@ from torchml._inputs import (
     check_real,
     check_sample_weight,
     check_targets,
+    draw_seed,
     rows_in_share,
 )
 from torchml._inputs.arrays import check_matrix_shape
 from torchml._inputs.groups import find_groups, read_groups
 from torchml._inputs.rows import as_rows, take_rows
-from torchml._outputs import Array
-from torchml._state import Fitted, fetch
+from torchml._io.state import Fitted
+from torchml._torch.outputs import Array
 from torchml.ensemble import ExtraTreesRegressor, RandomForestRegressor
 from torchml.model import Model, Side
 from torchml.tree import DecisionTreeRegressor
-from torchml.tree._rules import draw_seed
 from torchml.tree._training import Training
 
 __all__ = ["ConformalRegressor"]

@@ -9,10 +9,10 @@ import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
-from torchml import _saving
-from torchml._cluster.lazy import predict_lazily
-from torchml._cluster.partitions import Partitions
-from torchml._cluster.scores import score_partitions
+from torchml._core.scores import explained_share
+from torchml._dask.lazy import predict_lazily
+from torchml._dask.partitions import Partitions
+from torchml._dask.scores import score_partitions
 from torchml._inputs import (
     as_numbers,
     check_coverage,
@@ -22,10 +22,10 @@ from torchml._inputs import (
     is_dask,
 )
 from torchml._inputs.targets import check_finite
-from torchml._module import FittedModule
-from torchml._outputs import Array, deliver, deliver_rows, deliver_several, infinite_like
-from torchml._scores import explained_share
-from torchml._state import Fitted
+from torchml._io import files
+from torchml._io.state import Fitted
+from torchml._torch.module import FittedModule
+from torchml._torch.outputs import Array, deliver, deliver_rows, deliver_several, infinite_like
 
 Side = Literal["both", "upper", "lower"]
 
@@ -174,7 +174,7 @@ class Model(RegressorMixin, FittedModule):
         path : str or path-like
             Where to write. If saving fails, a file that was there stays whole.
         """
-        _saving.save(self, path)
+        files.save(self, path)
 
     @property
     def n_features_in_(self) -> int:
@@ -247,7 +247,7 @@ def load(path: str | os.PathLike[str]) -> Model:
     ValueError
         If the file is not a torchml model, is damaged, or has a newer format.
     """
-    return _saving.load(path)
+    return files.load(path)
 
 
 def _true_targets(y: Any, shape: tuple[int, ...]) -> np.ndarray:

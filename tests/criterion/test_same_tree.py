@@ -9,7 +9,7 @@ from scipy import sparse
 from tree_data import LOSSES, draw, draw_any, pick, tree
 
 from torchml import _criterion
-from torchml.tree import _grow, _kernels, _sample
+from torchml._core.trees import grow, kernels, presort
 
 each_loss = pytest.mark.parametrize("loss", LOSSES.values(), ids=LOSSES)
 OPTIONS = {
@@ -24,14 +24,14 @@ OPTIONS = {
 each_option = pytest.mark.parametrize("options", OPTIONS.values(), ids=OPTIONS)
 
 
-@pytest.mark.skipif(_kernels.criterion is _criterion, reason="needs a processor with AVX2")
+@pytest.mark.skipif(kernels.criterion is _criterion, reason="needs a processor with AVX2")
 @pytest.mark.parametrize("seed", range(25))
 def test_both_builds_give_the_same_bits(seed, monkeypatch):
     rng = np.random.default_rng(seed)
     data = draw_any(rng, 2500)
     options = {**LOSSES[pick(rng, LOSSES)], **OPTIONS[pick(rng, OPTIONS)], "random_state": 0}
     vectorised = tree(**options).fit(*data)
-    for module in (_grow, _sample):
+    for module in (grow, presort):
         monkeypatch.setattr(module, "criterion", _criterion)
     plain = tree(**options).fit(*data)
     assert_same_splits(vectorised, plain)

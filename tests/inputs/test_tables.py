@@ -12,6 +12,7 @@ import pytest
 from frames import LIBRARIES
 from numpy.testing import assert_array_equal
 
+from torchml._core import UNSEEN
 from torchml._inputs import Schema
 
 NAN = np.nan
@@ -109,7 +110,7 @@ def test_duplicate_names_are_refused_where_they_matter():
 def test_without_names_on_both_sides_columns_go_by_position():
     frame = pd.DataFrame({"b": [1.0], "a": [True]})
     assert_array_equal(Schema(2).encode(frame), [[1, 1]])
-    assert_array_equal(Schema.learn(frame)[0].encode([[5, 1], [6, 0]]), [[5, 0], [6, NAN]])
+    assert_array_equal(Schema.learn(frame)[0].encode([[5, 1], [6, 0]]), [[5, 0], [6, UNSEEN]])
     with pytest.raises(ValueError, match="X has 2 features"):
         Schema(3).encode(frame)
 
@@ -119,15 +120,15 @@ def test_without_names_on_both_sides_columns_go_by_position():
     ("fitted", "given", "expected"),
     [
         (column(list("abc"), "category"), column(pd.Categorical(["c", "b"], list("cba"))), [2, 1]),
-        (column(list("abc")), column(["z", None, "", "a"]), [NAN, NAN, NAN, 0]),
-        (column([3, 7], "category"), column([7.0, NAN, 3.0, 3.5]), [1, NAN, 0, NAN]),
-        (column([3, 7], "category"), column(["7", "x"]), [1, NAN]),
+        (column(list("abc")), column(["z", None, "", "a"]), [UNSEEN, NAN, NAN, 0]),
+        (column([3, 7], "category"), column([7.0, NAN, 3.0, 3.5]), [1, NAN, 0, UNSEEN]),
+        (column([3, 7], "category"), column(["7", "x"]), [1, UNSEEN]),
         (column([2**60, 2**60 + 1], "category"), column([2**60 + 1, None], "Int64"), [1, NAN]),
         (column([False, True]), column([1, 0]), [1, 0]),
         (column([False, True]), column(["True", "false"]), [1, 0]),
         (column([0, 1]), column([True, False]), [1, 0]),
-        (column(["02139", "10001", "K1A"]), column([10001, 2139, 5]), [1, 0, NAN]),
-        (column(["1", "2"]), column(["01", "2"]), [NAN, 1]),
+        (column(["02139", "10001", "K1A"]), column([10001, 2139, 5]), [1, 0, UNSEEN]),
+        (column(["1", "2"]), column(["01", "2"]), [UNSEEN, 1]),
         (column([7, "7", "x"]), column([7, "7", "x"]), [0, 0, 1]),
         (column([1.5, 2]), column(["2.5", "NA"]), [2.5, NAN]),
         (column([" 1.5", " 2"]), column([3]), [3]),

@@ -1,5 +1,6 @@
 """From what users pass to checked arrays."""
 
+from torchml._core import Features
 from torchml._inputs.arguments import (
     check_coverage,
     check_flag,
@@ -7,9 +8,10 @@ from torchml._inputs.arguments import (
     check_levels,
     check_option,
     check_real,
+    draw_seed,
     rows_in_share,
 )
-from torchml._inputs.arrays import MAX_ROWS, Features, check_row_count, is_dask
+from torchml._inputs.arrays import MAX_ROWS, check_row_count, is_dask
 from torchml._inputs.schema import Feature, Schema
 from torchml._inputs.targets import Target, as_numbers, check_sample_weight, check_targets
 
@@ -29,6 +31,7 @@ __all__ = [
     "check_row_count",
     "check_sample_weight",
     "check_targets",
+    "draw_seed",
     "is_dask",
     "rows_in_share",
 ]

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
+from sklearn.utils import check_random_state
 
 
 def check_integer(value: Any, name: str, low: int = 0, high: float = math.inf) -> int:
@@ -74,6 +75,15 @@ def check_levels(levels: Any, name: str = "quantiles") -> tuple[list[float], boo
 def rows_in_share(share: float, n_rows: int) -> int:
     """Round a share of the rows up, but not for a rounding error: 0.55 of 100 is 55."""
     return math.ceil(share * n_rows * (1 - 1e-15))
+
+
+def draw_seed(random_state: Any) -> int:
+    """Return a seed from None, a number, a RandomState or a Generator."""
+    if isinstance(random_state, np.random.Generator):
+        return int(random_state.integers(2**32))
+    if random_state is None or isinstance(random_state, np.random.RandomState):
+        return int(check_random_state(random_state).randint(2**32, dtype=np.int64))
+    return check_integer(random_state, "random_state", 0, 2**64 - 1)
 
 
 def _as_float(value: Any, name: str) -> float:

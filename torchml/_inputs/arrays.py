@@ -1,12 +1,10 @@
 """Dense and sparse arrays of any library, as NumPy and SciPy arrays of floats."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import torch
 from scipy import sparse
-
-Features: TypeAlias = np.ndarray | sparse.csr_array
 
 # Rows are indexed by int32, with one value to spare.
 MAX_ROWS = 2**31 - 2

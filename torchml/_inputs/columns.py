@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from torchml._core import UNSEEN
 from torchml._inputs.arrays import is_missing
 from torchml._inputs.calendar import calendar_features
 from torchml._inputs.cells import (
@@ -86,13 +87,13 @@ class Column:
             return self._codes.get(label, math.nan)
         # A CSV reader makes 7 of "7" in one file and leaves it as text in the next.
         if isinstance(label, str):
-            return self._codes.get(spelled_number(label), math.nan)
+            return self._codes.get(spelled_number(label), UNSEEN)
         if self._only_words:
             raise ValueError(
                 f"expected text such as {self.categories[0]!r}, as seen by fit, but found "
                 f"{value!r}; categories are matched by value, not by code"
             )
-        return self._codes_of_numerals.get(label, math.nan)
+        return self._codes_of_numerals.get(label, UNSEEN)
 
     @cached_property
     def _codes(self) -> dict[Label | None, int]:
@@ -100,11 +101,11 @@ class Column:
 
     @cached_property
     def _codes_of_numerals(self) -> dict[Label, float]:
-        """The codes of text categories by the number they spell; NaN where two spell the same."""
+        """The codes of text categories by the number they spell; unseen if two spell the same."""
         codes: dict[Label, float] = {}
         for code, label in enumerate(self.categories):
             if isinstance(label, str) and (number := spelled_number(label)) is not None:
-                codes[number] = math.nan if number in codes else code
+                codes[number] = UNSEEN if number in codes else code
         return codes
 
     @cached_property

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from torchml._core import Features
 from torchml._inputs.arguments import check_integer, check_option
 from torchml._inputs.arrays import (
     MAX_ROWS,
     NATIVE_FLOATS,
-    Features,
     as_array,
     as_csr,
     as_floats,

@@ -201,7 +201,7 @@ def _read_series(series: nw.Series[Any], as_cells: bool) -> Contents:
 
 def _hashed_cells(series: Any, categorical: bool) -> Cells:
     """Factorize a Polars series by its 64-bit hashes, several times quicker than by its values."""
-    first = _predictor.first_twins(series.hash().to_numpy())
+    first = _predictor.first_equal(series.hash().to_numpy())
     is_first = first == np.arange(len(first))
     codes = (np.cumsum(is_first) - 1).take(first)
     return Cells(series.gather(np.flatnonzero(is_first)).to_list(), codes, categorical)

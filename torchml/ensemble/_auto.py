@@ -8,10 +8,13 @@ from sklearn.utils import Tags
 from tqdm.auto import tqdm
 
 from torchml._copies import first_copies, originals
-from torchml._inputs import Features, Schema, Target, check_integer, check_levels
-from torchml._state import HUGE, Fitted, fetch, fetch_within
-from torchml._threads import count_threads
-from torchml.ensemble._bagging import Bagged, grow_forest
+from torchml._core.saved import HUGE, fetch, fetch_within
+from torchml._core.threads import count_threads
+from torchml._core.trees.bagging import Bagged, grow_forest
+from torchml._core.trees.kernels import criterion
+from torchml._core.trees.presort import presort
+from torchml._inputs import Features, Schema, Target, check_integer, check_levels, draw_seed
+from torchml._io.state import Fitted
 from torchml.ensemble._calibration import (
     GRID,
     Calibration,
@@ -22,9 +25,6 @@ from torchml.ensemble._distribution import Forest
 from torchml.ensemble._stack import MEMBERS, Grow, Member, Stack, View, fit_stack
 from torchml.model import Model
 from torchml.tree._fitted import plain_level, restore_level
-from torchml.tree._kernels import criterion
-from torchml.tree._rules import draw_seed
-from torchml.tree._sample import presort
 from torchml.tree._training import Training, column_importances
 
 # Bounds the time and the size of a model of a large table.

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from torchml._copies import first_copies
-from torchml._state import fetch_array
-from torchml.ensemble._bagging import Bagged, Bagging, grow_forest
+from torchml._core.saved import fetch_array
+from torchml._core.trees.bagging import Bagged, Bagging, grow_forest
 from torchml.ensemble._distribution import Forest
 
 MOST_ROWS = 10_000

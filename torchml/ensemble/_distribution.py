@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from torchml import _predictor
+from torchml._core.saved import HUGE, fetch_array, fetch_within
+from torchml._core.threads import even_slices, thread_map
+from torchml._core.trees.bagging import Bagged
+from torchml._core.trees.nodes import Nodes
 from torchml._inputs import Features, Target
-from torchml._state import HUGE, fetch_array, fetch_within
-from torchml._threads import even_slices, thread_map
-from torchml.ensemble._bagging import Bagged
 from torchml.tree._fitted import restore_targets
-from torchml.tree._nodes import Nodes
 
 # Rows are predicted in blocks of about this many leaves: small enough for the cache and Ctrl-C.
 LEAVES_PER_BLOCK = 2**17

@@ -7,17 +7,27 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from tqdm.auto import tqdm
 
-from torchml._cluster.pool import count_weighted, draw_pool
-from torchml._cluster.survey import read_partitions
-from torchml._inputs import MAX_ROWS, Schema, Target, check_flag, check_integer, check_real, is_dask
-from torchml._state import Fitted, fetch, fetch_array
-from torchml.ensemble._bagging import Bagged, Bagging, grow_forest
+from torchml._core.saved import fetch, fetch_array
+from torchml._core.trees.bagging import Bagged, Bagging, grow_forest
+from torchml._core.trees.presort import SortedRows
+from torchml._dask.pool import count_weighted, draw_pool
+from torchml._dask.survey import read_partitions
+from torchml._inputs import (
+    MAX_ROWS,
+    Schema,
+    Target,
+    check_flag,
+    check_integer,
+    check_real,
+    draw_seed,
+    is_dask,
+)
+from torchml._io.state import Fitted
 from torchml.ensemble._calibration import Calibration, calibrate
 from torchml.ensemble._distribution import Forest
 from torchml.ensemble._queries import ForestQueries, ForestState
 from torchml.tree._fitted import plain_level, restore_level
-from torchml.tree._rules import draw_seed, read_rules, trained_levels
-from torchml.tree._sample import Sample
+from torchml.tree._rules import read_rules, trained_levels
 from torchml.tree._training import Training
 
 AUTO_ROWS = 3
@@ -109,7 +119,7 @@ class ForestRegressor(ForestQueries):
         whole = len(positions) == partitions.spans[-1].stop
         return (data, None, None) if whole else (data, positions, sum(counts))
 
-    def _plan(self, sample: Sample, seed: int, n_rows: int | None = None) -> Bagging:
+    def _plan(self, sample: SortedRows, seed: int, n_rows: int | None = None) -> Bagging:
         """Check the parameters, and settle how each tree is drawn and grown.
 
         `n_rows` is the size of the data, if the sample is only a part of it.

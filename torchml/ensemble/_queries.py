@@ -7,16 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.utils import Tags
 
-from torchml._cluster.lazy import predict_lazily
-from torchml._inputs import MAX_ROWS, check_integer, check_levels, check_targets, is_dask
-from torchml._outputs import deliver, deliver_indices, deliver_rows, deliver_several
-from torchml._scores import explained_share
-from torchml._state import Fitted
-from torchml._threads import count_threads
+from torchml._core.scores import explained_share
+from torchml._core.threads import count_threads
+from torchml._dask.lazy import predict_lazily
+from torchml._inputs import MAX_ROWS, check_integer, check_levels, check_targets, draw_seed, is_dask
+from torchml._io.state import Fitted
+from torchml._torch.outputs import deliver, deliver_indices, deliver_rows, deliver_several
 from torchml.ensemble._calibration import Calibration
 from torchml.ensemble._distribution import Forest
 from torchml.model import Model
-from torchml.tree._rules import draw_seed
 from torchml.tree._training import column_importances
 
 # Stands for the training rows, each seen only by the trees that did not draw it.

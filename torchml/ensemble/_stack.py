@@ -9,8 +9,8 @@ from scipy import sparse
 from scipy.optimize import nnls
 
 from torchml._copies import first_alike
+from torchml._core.saved import HUGE, fetch, fetch_within
 from torchml._inputs import Features
-from torchml._state import HUGE, fetch, fetch_within
 from torchml.ensemble._distribution import Forest
 from torchml.ensemble._forest import ExtraTreesRegressor, ForestRegressor, RandomForestRegressor
 from torchml.ensemble._trend import Trend

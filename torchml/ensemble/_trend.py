@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from torchml._core.saved import HUGE, fetch_array
 from torchml._inputs import Features
-from torchml._state import HUGE, fetch_array
 from torchml.linear_model import Ridge, RidgeCV
 
 MOST_SPARSE_COLUMNS = 256

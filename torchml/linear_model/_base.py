@@ -9,7 +9,7 @@ import torch
 from scipy import sparse
 
 from torchml._inputs import Schema, Target, check_flag, check_option
-from torchml._state import Fitted
+from torchml._io.state import Fitted
 from torchml.linear_model._algebra import EPSILON, Array, beside, namespace, to_numpy
 from torchml.linear_model._data import Data, column_names, read_matrix, read_tensor, stays_in_torch
 from torchml.linear_model._fitting import needs_gradients

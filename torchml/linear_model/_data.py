@@ -97,7 +97,7 @@ def _with_indicators(schema: Schema, features: Features) -> Features:
         return values
     widths = _widths(schema)
     columns = np.cumsum(widths) - widths + np.where(is_category & (values > 0), values, 0)
-    cells = np.where(is_category, ~np.isnan(values), values).astype(np.float64, copy=False)
+    cells = np.where(is_category, values >= 0, values).astype(np.float64, copy=False)
     starts = np.arange(len(values) + 1) * schema.n_columns
     matrix = sparse.csr_array(
         (cells.ravel(), columns.astype(np.int64).ravel(), starts), (len(values), widths.sum())

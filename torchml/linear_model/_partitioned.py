@@ -3,9 +3,9 @@
 from functools import partial
 from typing import Any, NamedTuple
 
-from torchml._cluster.partitions import Labels, require_weight
-from torchml._cluster.survey import read_partitions
-from torchml._cluster.tasks import compute, map_lazily, merge_lazily
+from torchml._dask.partitions import Labels, require_weight
+from torchml._dask.survey import read_partitions
+from torchml._dask.tasks import compute, map_lazily, merge_lazily
 from torchml._inputs import Schema
 from torchml.linear_model._base import naming_columns
 from torchml.linear_model._data import Data, read_training

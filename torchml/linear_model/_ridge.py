@@ -3,7 +3,7 @@
 from typing import Any, Self
 
 from torchml._inputs import is_dask
-from torchml._state import Fitted
+from torchml._io.state import Fitted
 from torchml.linear_model._algebra import beside
 from torchml.linear_model._base import LinearModel, naming_columns
 from torchml.linear_model._data import Data, read_alpha, read_training

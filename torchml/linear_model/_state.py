@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from torchml._core.saved import fetch, fetch_array, fetch_within
 from torchml._inputs import Schema, Target, check_integer
-from torchml._state import Fitted, fetch, fetch_array, fetch_tensor, fetch_within
+from torchml._io.state import Fitted, fetch_tensor
 from torchml.linear_model._algebra import Array, beside, to_numpy
 from torchml.linear_model._data import design_width
 from torchml.linear_model._residuals import Residuals

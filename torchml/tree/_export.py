@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from torchml._inputs import Schema, check_integer, check_levels
-from torchml._state import Fitted
+from torchml._io.state import Fitted
 from torchml.tree._regressor import DecisionTreeRegressor
 from torchml.tree._structure import Tree
 

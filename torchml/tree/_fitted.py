@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from torchml import _predictor
+from torchml._core.saved import HUGE, fetch, fetch_array, fetch_within
+from torchml._core.trees.nodes import Nodes, offsets_of, stretches
 from torchml._inputs import Features, Schema, Target
-from torchml._state import HUGE, fetch, fetch_array, fetch_within
-from torchml.tree._nodes import Nodes, offsets_of, stretches
 from torchml.tree._pools import Pools, pool_means
 
 # A small leaf was chosen for how alike its rows are, so new rows stray further. An interval comes

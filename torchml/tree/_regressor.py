@@ -10,17 +10,17 @@ from sklearn.utils import Bunch, Tags
 
 from torchml import _predictor
 from torchml._copies import originals
-from torchml._inputs import Schema, Target, as_numbers, check_option
-from torchml._outputs import deliver_indices
-from torchml._state import Fitted
-from torchml._threads import Lease, count_threads
+from torchml._core.threads import Cancellation, count_threads
+from torchml._core.trees.grow import grow
+from torchml._core.trees.nodes import Nodes
+from torchml._core.trees.presort import SortedRows
+from torchml._core.trees.prune import pruning_path
+from torchml._inputs import Schema, Target, as_numbers, check_option, draw_seed
+from torchml._io.state import Fitted
+from torchml._torch.outputs import deliver_indices
 from torchml.model import Model
 from torchml.tree._fitted import SIGNIFICANCE, FittedTree, plain_level
-from torchml.tree._grow import grow
-from torchml.tree._nodes import Nodes
-from torchml.tree._prune import pruning_path
-from torchml.tree._rules import draw_seed, loss_per_impurity, read_rules, trained_levels
-from torchml.tree._sample import Sample
+from torchml.tree._rules import loss_per_impurity, read_rules, trained_levels
 from torchml.tree._structure import Tree, paths_to
 from torchml.tree._training import Training, column_importances
 
@@ -131,7 +131,9 @@ class DecisionTreeRegressor(Model):
             auto_leaf=round(copies * max(AUTO_ROWS, min(AUTO_TAIL_ROWS / tail, len(data.y)))),
             auto_significance=copies * SIGNIFICANCE,
         )
-        nodes, loss = grow(sample, rules, draw_seed(self.random_state), Lease().poll, n_threads)
+        nodes, loss = grow(
+            sample, rules, draw_seed(self.random_state), Cancellation().poll, n_threads
+        )
         tree = FittedTree(
             nodes=nodes,
             y=sample.y.T,
@@ -242,7 +244,7 @@ def _read_directions(constraints: Any, schema: Schema) -> np.ndarray:
     return directions
 
 
-def _constrain(sample: Sample, directions: np.ndarray, schema: Schema) -> None:
+def _constrain(sample: SortedRows, directions: np.ndarray, schema: Schema) -> None:
     sample.features["direction"] = directions
     for index in range(schema.n_columns, schema.n_features):
         # The hour or weekday of a constrained timestamp would let predictions turn back.
@@ -256,7 +258,7 @@ def _copies_per_row(data: Training, digests: np.ndarray | None) -> float:
     return 1.0 if first is None else len(first) / len(np.unique(first))
 
 
-def _concentration(digests: np.ndarray | None, sample: Sample, nodes: Nodes) -> np.ndarray:
+def _concentration(digests: np.ndarray | None, sample: SortedRows, nodes: Nodes) -> np.ndarray:
     """Return each leaf's sum of squared shares of the weight, taking copies of a row as one."""
     total = sample.total_weight
     leaves = np.flatnonzero(nodes.leaf_size)
@@ -267,7 +269,7 @@ def _concentration(digests: np.ndarray | None, sample: Sample, nodes: Nodes) -> 
     )
     together = shares
     if digests is not None:
-        twins = _predictor.first_twins(digests).take(sample.rows)
+        twins = _predictor.first_equal(digests).take(sample.rows)
         copies = np.maximum(np.bincount(twins) / MOST_COPIES, 1)
         together = (np.bincount(twins, shares) / copies).take(twins)
     return np.add.reduceat(shares * together, nodes.offsets[leaves])

@@ -1,48 +1,18 @@
 """From an estimator's parameters to the rules that the grower follows."""
 
 import math
-from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
 import numpy as np
-from sklearn.utils import check_random_state
 
+from torchml._core.trees.kernels import criterion
+from torchml._core.trees.presort import SortedRows
+from torchml._core.trees.rules import Rules
 from torchml._inputs import check_integer, check_levels, check_option, check_real, rows_in_share
-from torchml.tree._kernels import criterion
-from torchml.tree._sample import Sample
 
 CRITERIA = ("quantile", "absolute_error", "squared_error")
 UNLIMITED = 2**31 - 1
-
-
-@dataclass(frozen=True)
-class Rules:
-    """`Rules` in `_criterion/node.pxi`, and what Python needs to prune. Losses are the grower's."""
-
-    pinball: bool
-    levels: np.ndarray
-    random_thresholds: bool
-    shuffle: bool
-    max_depth: int
-    min_split: int
-    min_leaf: int
-    max_features: int
-    min_leaf_weight: float
-    min_gain: float
-    min_significance: float
-    scale: float
-    max_leaves: int | None
-    split_cost: float
-
-    def reweighed(self, factor: float) -> "Rules":
-        """Return the same rules for a sample with so many times the total weight."""
-        return replace(
-            self,
-            min_leaf_weight=self.min_leaf_weight * factor,
-            min_gain=self.min_gain * factor,
-            split_cost=self.split_cost * factor,
-        )
 
 
 def trained_levels(model: Any) -> tuple[float, ...] | None:
@@ -56,15 +26,6 @@ def trained_levels(model: Any) -> tuple[float, ...] | None:
     return None if model.criterion == "squared_error" else tuple(levels)
 
 
-def draw_seed(random_state: Any) -> int:
-    """Return a seed from None, a number, a RandomState or a Generator."""
-    if isinstance(random_state, np.random.Generator):
-        return int(random_state.integers(2**32))
-    if random_state is None or isinstance(random_state, np.random.RandomState):
-        return int(check_random_state(random_state).randint(2**32, dtype=np.int64))
-    return check_integer(random_state, "random_state", 0, 2**64 - 1)
-
-
 def loss_per_impurity(model: Any, total_weight: float, n_outputs: int) -> float:
     """Return the summed loss that makes one unit of scikit-learn's impurity."""
     return total_weight * n_outputs / (2 if model.criterion == "absolute_error" else 1)
@@ -72,7 +33,7 @@ def loss_per_impurity(model: Any, total_weight: float, n_outputs: int) -> float:
 
 def read_rules(
     model: Any,
-    sample: Sample,
+    sample: SortedRows,
     *,
     random_thresholds: bool,
     shuffle: bool,

@@ -7,9 +7,9 @@ import numpy as np
 from scipy import sparse
 
 from torchml import _predictor
+from torchml._core.trees.nodes import Nodes, offsets_of
 from torchml._inputs import Schema
 from torchml.tree._fitted import FittedTree
-from torchml.tree._nodes import Nodes, offsets_of
 
 
 class Tree:

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from torchml import _predictor
+from torchml._core.trees.presort import SortedRows, presort, tame_weights
 from torchml._inputs import Features, Schema, Target, check_sample_weight, check_targets
-from torchml.tree._sample import Sample, presort, tame_weights
 
 
 class Training(NamedTuple):
@@ -28,7 +28,7 @@ class Training(NamedTuple):
             total = float(len(targets) if weights is None else weights.sum())
         return cls(schema, target, features, targets, tame_weights(weights), total)
 
-    def presort(self, n_threads: int) -> Sample:
+    def presort(self, n_threads: int) -> SortedRows:
         return presort(self.X, self.y, self.weights, self.schema.category_counts > 0, n_threads)
 
     def weighted_rows(self) -> np.ndarray:

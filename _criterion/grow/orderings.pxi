@@ -1,0 +1,312 @@
+# Line up a node's rows by one feature, so that each split to try is a cut in the line.
+#
+# Numbers have one ordering, or two when some are missing: those rows last, and those rows first.
+# Categories are put in order of their own quantile or mean in the node.
+#
+# From _criterion.pyx: Entry, NEW_VALUE, RANK, Targets, weight_of
+# From presort.pxi: sortable
+# From staircase.pxi: Staircase
+# From bounds.pxi: next_cut, weigh
+# From node.pxi: CONSTANT, Feature, Group, Node, Ordering, Output, distance, list_of, mix,
+#     typical_error, value_of
+
+from libc.float cimport DBL_MIN
+from libc.math cimport INFINITY, isinf, isnan, ldexp, rint, sqrt
+from libc.stdint cimport uint8_t
+from libc.string cimport memcpy, memset
+
+from table cimport bits_of, midpoint
+
+
+cdef enum:
+    MOST_VARIANTS = 4
+    FEW_CATEGORIES = 12  # columns with more pay for the chance of a good split by luck
+
+
+cdef struct Line:
+    const Entry* sorted  # by value, missing last
+    const Entry* entries  # in the order to cut
+    Py_ssize_t first, last  # the cuts that leave both children large enough
+    Py_ssize_t n_missing, n_variants
+    double luck  # about the most that these categories would gain if they meant nothing
+    double charge  # their mean gain; taken off, to give the score by which splits compete
+    double threshold  # if drawn at random
+
+
+cdef inline bint has_cut(const Entry* entries, Py_ssize_t first, Py_ssize_t last) noexcept nogil:
+    return next_cut(entries, first, last) <= last
+
+
+cdef inline Py_ssize_t first_positive(const Node* node, Py_ssize_t feature) noexcept nogil:
+    cdef Py_ssize_t at = node.runs[2 * feature]
+    while at < node.runs[2 * feature + 1] and not node.sample.tags[at] & 1:
+        at += 1
+    return at
+
+
+cdef Entry* expand(Node* node, Py_ssize_t feature) noexcept nogil:
+    """Write out a sparse feature's whole list: the negatives, the zeros, the rest."""
+    cdef const Entry* stored = node.sample.stored
+    cdef Py_ssize_t start = node.runs[2 * feature], stop = node.runs[2 * feature + 1]
+    cdef Py_ssize_t middle = first_positive(node, feature), at, rank
+    cdef Entry* zeros = node.expanded + (middle - start)
+    cdef uint8_t* is_zero = <uint8_t*>node.spare
+    memset(is_zero, 1, node.size)
+    for at in range(start, stop):
+        is_zero[stored[at] & RANK] = 0
+    memcpy(node.expanded, stored + start, (middle - start) * sizeof(Entry))
+    at = 0
+    for rank in range(node.size):
+        zeros[at] = rank
+        at += is_zero[rank]
+    zeros[0] |= NEW_VALUE
+    memcpy(zeros + at, stored + middle, (stop - middle) * sizeof(Entry))
+    return node.expanded
+
+
+cdef inline Py_ssize_t count_missing(const Node* node, const Entry* entries,
+                                     Py_ssize_t feature) noexcept nogil:
+    cdef Py_ssize_t at = node.size - 1
+    if not (node.sample.features[feature].has_missing
+            and isnan(value_of(node, entries[at], feature))):
+        return 0
+    while at and not entries[at] & NEW_VALUE:
+        at -= 1
+    return node.size - at
+
+
+cdef void put_missing_first(Node* node, Line* line) noexcept nogil:
+    cdef Py_ssize_t present = node.size - line.n_missing
+    memcpy(node.arranged, line.sorted + present, line.n_missing * sizeof(Entry))
+    memcpy(node.arranged + line.n_missing, line.sorted, present * sizeof(Entry))
+    node.arranged[line.n_missing] &= RANK  # "missing or not" is a cut of the other ordering
+    line.entries = node.arranged
+
+
+cdef inline void describe_group(const Node* node, const Entry* entries, Py_ssize_t variant,
+                                double step, Group* group) noexcept nogil:
+    """Find what a category is ordered by: first a quantile of the first output, then means."""
+    cdef Py_ssize_t n_quantiles = quantile_variants(node), i, rank
+    cdef Py_ssize_t index = 0 if variant < n_quantiles else variant - n_quantiles + node.pinball
+    cdef const Output* output = &node.outputs[index]
+    cdef const double* y = output.targets.y
+    cdef double goal, weight = 0, total = 0
+    if index == 0 and output.targets.w == NULL:
+        weight, total = group.size, weigh(y, entries, group.size)
+    else:
+        for i in range(group.size):
+            rank = output.ranks[entries[i] & RANK] if index else entries[i] & RANK
+            weight += weight_of(&output.targets, rank)
+            total += weight_of(&output.targets, rank) * y[rank]
+    group.quantile = 0
+    # In whole steps, so that rounding does not order means that are equal.
+    group.mean = sortable(bits_of(rint(total / (weight * step))))
+    if variant < n_quantiles:  # a category's rows are in order of rank already
+        goal = weight * node.rules.levels[variant * (node.rules.n_levels - 1)] * (1 - 1e-12)
+        i = 0
+        if output.targets.w == NULL:
+            i = <Py_ssize_t>goal
+        else:
+            while i < group.size - 1 and goal >= output.targets.w[entries[i] & RANK]:
+                goal -= output.targets.w[entries[i] & RANK]
+                i += 1
+        group.quantile = sortable(bits_of(y[entries[i] & RANK]))
+
+
+cdef inline Py_ssize_t quantile_variants(const Node* node) noexcept nogil:
+    """Categories are ordered at the lowest level and at the highest."""
+    return min(node.rules.n_levels, 2) if node.pinball else 0
+
+
+cdef inline bint comes_after(const Group* a, const Group* b) noexcept nogil:
+    return a.quantile + (a.mean > b.mean) > b.quantile
+
+
+cdef Group* sort_groups(Group* groups, Py_ssize_t count) noexcept nogil:
+    """Merge back and forth with the room after the groups, and say where they end up.
+
+    Unlike qsort this is stable, so ties fall the same way on every platform.
+    """
+    cdef Group* merged = groups + count
+    cdef Group* first
+    cdef Group* second
+    cdef Group* middle
+    cdef Group* stop
+    cdef Group* out
+    cdef Py_ssize_t width = 1
+    cdef bint takes_second
+    while width < count:
+        stop, out = groups, merged
+        while stop < groups + count:
+            first = stop
+            second = middle = first + min(width, groups + count - first)
+            stop = middle + min(width, groups + count - middle)
+            while (first < middle) & (second < stop):
+                takes_second = comes_after(first, second)
+                out[0] = (second if takes_second else first)[0]
+                first, second, out = first + 1 - takes_second, second + takes_second, out + 1
+            first = first if first < middle else second
+            while out < merged + (stop - groups):
+                out[0] = first[0]
+                first, out = first + 1, out + 1
+        groups, merged, width = merged, groups, 2 * width
+    return groups
+
+
+cdef void allow_for_luck(const Node* node, Py_ssize_t n_groups, Line* line) noexcept nogil:
+    """Estimate what sorting this many meaningless groups by their targets would gain."""
+    cdef const Staircase* stairs = node.stairs
+    cdef const Targets* targets
+    cdef Py_ssize_t index, reach, at
+    cdef double level, q, expected = 0
+    cdef double crowding = min((n_groups - 1) * node.loss_per_row / (node.loss + DBL_MIN), 1.0)
+    for index in range(node.sample.n_outputs if node.pinball else 0):
+        targets = &node.outputs[index].targets
+        for level in node.rules.levels[:node.rules.n_levels]:
+            # Chance moves each side's quantile past this many rows, and gains about their loss.
+            reach = 1 + <Py_ssize_t>((0.8 + 0.2 * crowding * crowding) * node.size
+                                     * sqrt(level * (1 - level) * crowding))
+            q, at = targets.y[stairs.quantile], stairs.quantile
+            expected += (level * distance(targets, at, min(at + reach + 1, node.size), q)
+                         + (1 - level) * distance(targets, max(at - reach, 0), at, q))
+            stairs += 1
+    line.charge = max(expected, (0.3 if node.pinball else 0.64) * crowding * node.loss)
+    # Groups of a row or two can split a target of few values almost perfectly. The last factor
+    # adds about three standard deviations.
+    line.luck = (max(line.charge, min(3 * crowding, 1.2) * crowding * node.loss)
+                 * (1.1 + 3 * sqrt(2.0 / n_groups)))
+
+
+cdef bint order_categories(Node* node, Ordering ordering, double to_beat,
+                           Line* line) noexcept nogil:
+    cdef Group* groups = node.groups
+    cdef Py_ssize_t i, count = 0, at = 0
+    cdef double step = 1.2345e-10 * typical_error(node) + DBL_MIN
+    while at < node.size:
+        groups[count].start = at
+        at = next_cut(line.sorted, at + 1, node.size - 1)
+        groups[count].size = at - groups[count].start
+        count += 1
+    if node.sample.features[ordering.feature].n_distinct > FEW_CATEGORIES:
+        allow_for_luck(node, count, line)
+    elif count > 2:
+        line.luck = (count - 2) * node.loss_per_row
+    if node.loss - line.charge < to_beat:
+        return False
+    for i in range(count):
+        describe_group(node, line.sorted + groups[i].start, ordering.variant, step, &groups[i])
+    groups = sort_groups(groups, count)
+    at = 0
+    for i in range(count):
+        memcpy(node.arranged + at, line.sorted + groups[i].start, groups[i].size * sizeof(Entry))
+        node.arranged[at] |= NEW_VALUE
+        at += groups[i].size
+    line.entries = node.arranged
+    line.n_variants = min(quantile_variants(node) + node.sample.n_outputs - node.pinball,
+                          <Py_ssize_t>MOST_VARIANTS)
+    return True
+
+
+cdef void keep_weight_in_leaves(const Node* node, Line* line) noexcept nogil:
+    cdef const Targets* targets = &node.outputs[0].targets
+    cdef Py_ssize_t first = 0, last = node.size
+    cdef double left = 0, right = 0
+    while left < node.rules.min_leaf_weight and first < node.size:
+        left += weight_of(targets, line.entries[first] & RANK)
+        first += 1
+    while right < node.rules.min_leaf_weight and last > 0:
+        last -= 1
+        right += weight_of(targets, line.entries[last] & RANK)
+    line.first = max(line.first, first)
+    line.last = min(line.last, last)
+
+
+cdef inline double threshold_between(double below, double above) noexcept nogil:
+    cdef double middle = midpoint(below, above)
+    if isnan(above):
+        return INFINITY
+    return middle if below <= middle < above else below
+
+
+cdef void draw_cut(Line* line, double uniform) noexcept nogil:
+    cdef Py_ssize_t cut, count = 0
+    for cut in range(line.first, line.last + 1):
+        count += line.entries[cut] >> 31
+    count = <Py_ssize_t>(uniform * count) + 1
+    cut = line.first - 1
+    while count:
+        cut += 1
+        count -= line.entries[cut] >> 31
+    line.first = line.last = cut
+
+
+cdef void draw_threshold(const Node* node, Ordering ordering, Line* line,
+                         double uniform) noexcept nogil:
+    """Narrow the line to the cut of one threshold, uniform over those that are allowed."""
+    cdef Py_ssize_t middle, low = line.first - 1, high = line.last, present = node.size
+    if ordering.variant:
+        low = max(low, line.n_missing)
+    else:
+        present -= line.n_missing
+        high = min(high, present - 1)
+    line.threshold = INFINITY
+    if not has_cut(line.entries, low + 1, high):  # only "missing or not" is left
+        line.first = line.last = present
+        return
+    cdef double least = value_of(node, line.entries[low], ordering.feature)
+    cdef double most = value_of(node, line.entries[high], ordering.feature)
+    if isinf(least) or isinf(most):  # an endless range has no uniform draw, but its cuts do
+        line.first, line.last = low + 1, high
+        draw_cut(line, uniform)
+        line.threshold = threshold_between(
+            value_of(node, line.entries[line.first - 1], ordering.feature),
+            value_of(node, line.entries[line.first], ordering.feature))
+        return
+    line.threshold = least * (1 - uniform) + most * uniform
+    if not least <= line.threshold < most:
+        line.threshold = least
+    while high - low > 1:
+        middle = (low + high) // 2
+        if value_of(node, line.entries[middle], ordering.feature) <= line.threshold:
+            low = middle
+        else:
+            high = middle
+    line.first = line.last = high
+
+
+cdef inline bint line_up(Node* node, Ordering ordering, double to_beat, Line* line) noexcept nogil:
+    """Put the rows in one ordering. Say whether it has a cut worth trying."""
+    cdef const Feature* feature = &node.sample.features[ordering.feature]
+    cdef Entry* entries
+    cdef double uniform
+    if node.sample.stored == NULL:
+        entries = list_of(node, ordering.feature)
+    else:
+        entries = expand(node, ordering.feature)
+    line.n_variants = 1
+    if feature.has_ties and (entries[0] == CONSTANT or not has_cut(entries, 1, node.size - 1)):
+        entries[0] = CONSTANT
+        return False
+    line.sorted = line.entries = entries
+    line.luck = line.charge = 0
+    line.n_missing = count_missing(node, entries, ordering.feature)
+    if feature.is_category:
+        if not order_categories(node, ordering, to_beat, line):
+            return False
+    elif line.n_missing:
+        line.n_variants = 2
+        if ordering.variant:
+            put_missing_first(node, line)
+    line.first = node.rules.min_leaf
+    line.last = node.size - node.rules.min_leaf
+    if node.rules.min_leaf_weight > 0:
+        keep_weight_in_leaves(node, line)
+    if not has_cut(line.entries, line.first, line.last):
+        return False
+    if node.rules.random_thresholds:
+        uniform = ldexp(mix(~node.task.seed, ordering.feature) >> 11, -53)
+        if feature.is_category:
+            draw_cut(line, uniform)
+        else:
+            draw_threshold(node, ordering, line, uniform)
+    return True

@@ -1,0 +1,293 @@
+# Choose the best split of a node: bound every cut of every ordering, then sweep for the exact
+# loss of only those cuts whose bound reaches the best found so far.
+#
+# From _criterion.pyx: Entry
+# From bounds.pxi: Scan, next_cut
+# From node.pxi: CONSTANT, Feature, Node, Ordering, list_of, measure_squared, prepare_bounds,
+#     typical_error
+# From orderings.pxi: Line, has_cut, line_up
+# From candidates.pxi: cast_lots, draw_candidate, list_candidates
+# From totals.pxi: bound_cuts, bound_one, bound_roughly, bound_sparse, has_few_cuts, suits_blocks,
+#     sweep_sides
+
+from libc.float cimport DBL_MAX, DBL_MIN
+from libc.math cimport INFINITY
+from libc.stdint cimport int32_t
+
+
+cdef enum:
+    BLOCK = 32  # cuts between checkpoints
+    SMALL = 128  # rows
+    UNKNOWN_CUT = -1  # in a small node, only the winner's is looked for
+
+
+cdef struct Split:
+    double score  # the gain less the ordering's charge
+    double gain
+    Py_ssize_t place  # of the ordering among the contenders; ties go to the first
+    Py_ssize_t cut  # 0 while no split is good enough
+
+
+cdef struct Search:
+    Split best
+    double min_gain
+    Py_ssize_t n_contenders
+    Py_ssize_t favourite  # the contender with the highest bound, or -1
+    bint kept_bounds  # the favourite's are in `best_bounds`
+
+
+cdef inline void offer(const Node* node, Search* search, const Line* line, Py_ssize_t place,
+                       Py_ssize_t cut, double gain) noexcept nogil:
+    cdef Split* best = &search.best
+    # A charged split that is within the reach of luck scores below zero.
+    cdef double score = gain - (line.luck if line.charge and gain < line.luck else line.charge)
+    cdef bint is_earlier = place < best.place or (place == best.place and cut < best.cut)
+    if score <= best.score + (-node.tolerance if is_earlier else node.tolerance):
+        return
+    if search.min_gain > 0 and gain + node.tolerance < search.min_gain + (
+            line.luck if node.rules.min_significance > 0 else 0):
+        return
+    best[0] = Split(max(score, best.score), gain, place, cut)
+
+
+cdef inline double gain_needed(const Node* node, const Search* search,
+                               const Line* line) noexcept nogil:
+    """Give the gain, or bound, below which a cut of this line can be passed over."""
+    return max(search.best.score + line.charge, search.min_gain) - node.tolerance
+
+
+cdef int try_cuts(Node* node, Search* search, const Line* line, Py_ssize_t place,
+                  const int32_t* cuts, Py_ssize_t count) except -1 nogil:
+    cdef int direction = node.sample.features[node.contenders[place].feature].direction
+    cdef double whole = node.loss if node.pinball else 0
+    cdef Py_ssize_t i
+    cdef double blur = 0  # centres closer than this may differ by rounding alone
+    if direction:
+        blur = 1e-9 * typical_error(node)
+    sweep_sides(node, line.entries, cuts, count, direction != 0)
+    for i in range(count):
+        if direction == 0 or direction * (node.centres[count + i] - node.centres[i]) >= -blur:
+            offer(node, search, line, place, cuts[i],
+                  whole - node.losses[i] - node.losses[count + i])
+    return 0
+
+
+cdef Py_ssize_t drop_hopeless_blocks(Node* node, Search* search, const Line* line,
+                                     Py_ssize_t place, Py_ssize_t count) except -1 nogil:
+    """Try every so many cuts, and keep only the blocks between them that could still win.
+
+    A side's loss only grows with more rows, so within a block the left side loses at least what
+    it does at the start, and the right side what it does at the end.
+    """
+    cdef int32_t* checkpoints = <int32_t*>node.routes
+    cdef Py_ssize_t block, i, kept = 0, n_blocks = (count - 2) // BLOCK + 1
+    for block in range(n_blocks + 1):
+        checkpoints[block] = node.cuts[min(block * BLOCK, count - 1)]
+    try_cuts(node, search, line, place, checkpoints, n_blocks + 1)
+    cdef const double* right_losses = node.losses + n_blocks + 1
+    cdef double most_loss = node.loss - gain_needed(node, search, line) + node.tolerance
+    for block in range(n_blocks):
+        if node.losses[block] + right_losses[block + 1] <= most_loss:
+            for i in range(block * BLOCK, min((block + 1) * BLOCK, count)):
+                node.cuts[kept] = node.cuts[i]
+                kept += 1
+    return kept
+
+
+cdef int try_bounded_between(Node* node, Search* search, const Line* line, Py_ssize_t place,
+                             const double* bounds, double low, double high) except -1 nogil:
+    cdef Py_ssize_t cut, count = 0
+    cdef const Entry* entries = line.entries
+    cdef int32_t* cuts = node.cuts
+    low = max(low, -DBL_MAX)
+    if has_few_cuts(node, node.contenders[place].feature):
+        cut = next_cut(entries, line.first, line.last)
+        while cut <= line.last:
+            cuts[count] = cut
+            count += (bounds[cut] >= low) & (bounds[cut] < high)
+            cut = next_cut(entries, cut + 1, line.last)
+    else:  # `low` is finite, and the bound is -inf where no new value starts
+        for cut in range(line.first, line.last + 1):
+            cuts[count] = cut
+            count += (bounds[cut] >= low) & (bounds[cut] < high)
+    if node.pinball and count > max(16 * BLOCK, node.size // 4):
+        count = drop_hopeless_blocks(node, search, line, place, count)
+    if count:
+        try_cuts(node, search, line, place, cuts, count)
+    return 0
+
+
+cdef int examine(Node* node, Search* search, Py_ssize_t place) except -1 nogil:
+    """Find the exact gain of each cut of a contender that might be the best."""
+    cdef Ordering ordering = node.contenders[place]
+    cdef const double* bounds = node.best_bounds
+    cdef double highest, promising = INFINITY
+    cdef Line line
+    if not line_up(node, ordering, search.best.score - node.tolerance, &line):
+        return 0
+    highest = ordering.bound + line.charge
+    if highest < gain_needed(node, search, &line) - node.slack:
+        return 0
+    if not (place == search.favourite and search.kept_bounds):
+        highest = bound_cuts(node, line.entries, line.first, line.last, ordering.feature)
+        bounds = node.bounds
+    if place == search.favourite and highest > 0:
+        # With nothing yet to beat, start from the top: what that finds rules out most of the rest.
+        promising = max(highest * (0.7 if node.pinball else 0.999),
+                        gain_needed(node, search, &line) - node.slack)
+        try_bounded_between(node, search, &line, place, bounds, promising, INFINITY)
+    cdef double needed = gain_needed(node, search, &line) - node.slack
+    if needed < promising and needed <= highest:
+        try_bounded_between(node, search, &line, place, bounds, needed, promising)
+    return 0
+
+
+cdef int examine_contenders(Node* node, Search* search) except -1 nogil:
+    cdef Py_ssize_t place
+    cdef double reach
+    examine(node, search, search.favourite)
+    for place in range(search.n_contenders):
+        reach = node.contenders[place].bound + node.slack + (
+            node.tolerance if place < search.best.place else -node.tolerance)
+        if place != search.favourite and reach > search.best.score:
+            examine(node, search, place)
+    return 0
+
+
+cdef inline void enter(Node* node, Search* search, Py_ssize_t place,
+                       bint has_bounds) noexcept nogil:
+    """Keep the ordering just bounded for a closer look."""
+    if (search.favourite < 0
+            or node.contenders[place].bound > node.contenders[search.favourite].bound):
+        search.favourite = place
+        search.kept_bounds = has_bounds
+        node.bounds, node.best_bounds = node.best_bounds, node.bounds
+
+
+cdef inline Py_ssize_t first_best_cut(const Node* node, const Line* line,
+                                      double highest) noexcept nogil:
+    cdef Py_ssize_t cut = line.first
+    while not (line.entries[cut] >> 31 & (node.bounds[cut] >= highest - node.tolerance)):
+        cut += 1
+    return cut
+
+
+cdef Py_ssize_t find_cut(Node* node, Ordering ordering) except -1 nogil:
+    cdef Line line
+    line_up(node, ordering, -INFINITY, &line)
+    return first_best_cut(
+        node, &line, bound_cuts(node, line.entries, line.first, line.last, ordering.feature))
+
+
+cdef inline bint is_plain(const Feature* feature) noexcept nogil:
+    return not (feature.has_missing | feature.is_category | feature.direction)
+
+
+cdef inline bint screen_plain(Node* node, Search* search, Py_ssize_t feature) noexcept nogil:
+    """Do as `screen` does for the usual feature of a small node, where its steps would dominate."""
+    cdef Entry* entries = list_of(node, feature)
+    cdef Py_ssize_t place = search.n_contenders, least = node.rules.min_leaf
+    if entries[0] == CONSTANT:
+        return False
+    cdef double highest = bound_one(
+        node, Scan(entries, least, node.size - least, False, False, node.bounds), node.stairs,
+        &node.outputs[0].targets)
+    if highest == -INFINITY:
+        if least == 1 or not has_cut(entries, 1, node.size - 1):
+            entries[0] = CONSTANT
+        return False
+    node.contenders[place] = Ordering(feature, 0, highest)
+    search.n_contenders += 1
+    if not node.bounds_are_gains:
+        enter(node, search, place, True)
+    elif highest > search.best.score + node.tolerance and (
+            highest + node.tolerance >= search.min_gain or search.min_gain == 0):
+        search.best = Split(highest, highest, place, UNKNOWN_CUT)
+    return True
+
+
+cdef int screen(Node* node, Search* search, Py_ssize_t feature) except -1 nogil:
+    """Bound each ordering of a feature. Say whether any has a cut that counts as a try."""
+    cdef const Feature* facts = &node.sample.features[feature]
+    cdef Ordering ordering = Ordering(feature, 0, -INFINITY)
+    cdef double highest
+    cdef bint rough, tried = False
+    cdef Line line
+    # Skipping the zeros hides the sides' weights, which say whether a drawn feature counts.
+    if node.sample.stored != NULL and not (
+            node.rules.random_thresholds or facts.has_missing
+            or node.rules.shuffle and node.rules.min_leaf_weight > 0):
+        ordering.bound = bound_sparse(node, feature)
+        node.contenders[search.n_contenders] = ordering
+        enter(node, search, search.n_contenders, False)
+        search.n_contenders += 1
+        return ordering.bound > -INFINITY
+    line.n_variants = 1
+    while ordering.variant < line.n_variants:
+        if line_up(node, ordering, min(search.best.score, 0.0) - node.tolerance, &line):
+            rough = suits_blocks(node, &line, feature) and line.charge == 0
+            if rough:
+                highest = bound_roughly(node, &line)
+            else:
+                highest = bound_cuts(node, line.entries, line.first, line.last, feature)
+            tried |= line.charge == 0 or highest > line.luck
+            ordering.bound = highest - line.charge
+            node.contenders[search.n_contenders] = ordering
+            if not node.bounds_are_gains or facts.direction:
+                enter(node, search, search.n_contenders, not rough)
+            elif highest - line.charge > search.best.score + node.tolerance:
+                offer(node, search, &line, search.n_contenders,
+                      first_best_cut(node, &line, highest), highest)
+            search.n_contenders += 1
+        ordering.variant += 1
+    return tried
+
+
+cdef int search_node(Node* node, double min_score, double min_gain, Split* best) except -1 nogil:
+    """Find the best split under the loss last measured. Say whether there is one."""
+    cdef Search search = Search(Split(min_score, 0, -1, 0), min_gain, 0, -1, False)
+    cdef Py_ssize_t i, drawn, feature, n_tried = 0, count = list_candidates(node)
+    cdef bint is_small = (
+        node.size <= SMALL and node.sample.stored == NULL and not node.rules.random_thresholds
+        and node.sample.n_outputs * node.rules.n_levels == 1 and node.rules.min_leaf_weight == 0)
+    prepare_bounds(node)
+    if node.rules.shuffle:
+        cast_lots(node, count)
+    for i in range(count):
+        drawn = draw_candidate(node, count) if node.rules.shuffle else i
+        feature = node.candidates[drawn]
+        if is_small and is_plain(&node.sample.features[feature]):
+            n_tried += screen_plain(node, &search, feature)
+        else:
+            n_tried += screen(node, &search, feature)
+        if n_tried == node.rules.max_features or search.best.score >= node.loss - node.tolerance:
+            break
+    if search.best.cut == UNKNOWN_CUT:
+        search.best.cut = find_cut(node, node.contenders[search.best.place])
+    if search.favourite >= 0:
+        examine_contenders(node, &search)
+    best[0] = search.best
+    return best.cut > 0
+
+
+cdef int find_split(Node* node, Split* best) except -1 nogil:
+    cdef double min_gain = node.rules.min_significance * node.loss_per_row
+    if node.rules.min_gain > 0:
+        min_gain = max(min_gain, node.rules.min_gain / node.unit)
+    if min_gain > node.loss + node.tolerance:
+        return False
+    if min_gain > 0:
+        return search_node(node, 0, min_gain, best)
+    if node.pinball:
+        if search_node(node, 0, 0, best):
+            return True
+        # A plateau. Taking the first of the tied splits would grow long chains.
+        measure_squared(node)
+    # A split that gains nothing may open the way to one that does. Only a tree that tries every
+    # feature and grows to single rows falls back on categories that do no better than luck.
+    cdef bint grows_in_full = node.rules.min_leaf == 1 and not node.rules.shuffle
+    cdef double min_score = -INFINITY if grows_in_full else -2 * node.tolerance - DBL_MIN
+    cdef bint found = search_node(node, min_score, 0, best)
+    if node.rules.pinball:
+        best.gain = 0
+    return found

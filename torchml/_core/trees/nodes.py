@@ -1,0 +1,171 @@
+"""The nodes of one tree or many, stored flat and depth first."""
+
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+import torchml._predictor as _predictor
+from torchml._core.saved import fetch_array
+
+LEAF = -2
+
+
+def offsets_of(sizes: np.ndarray) -> np.ndarray:
+    """Return where stretches of these sizes start, and where the last one ends."""
+    offsets = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, out=offsets[1:])
+    return offsets
+
+
+def stretches(starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Return the indices of these stretches, one after the other."""
+    offsets = offsets_of(sizes)
+    return np.repeat(starts - offsets[:-1], sizes) + np.arange(offsets[-1])
+
+
+@dataclass(frozen=True, eq=False)
+class Nodes:
+    """A split's left child is the next node, so which nodes are leaves fixes the whole shape."""
+
+    feature: np.ndarray  # LEAF at a leaf
+    threshold: np.ndarray  # for categories, how many of `codes` are this node's
+    missing_left: np.ndarray
+    leaf_size: np.ndarray  # 0 at a split
+    codes: np.ndarray  # the categories that go the other way from missing values
+    is_category: np.ndarray  # for each feature
+
+    def __len__(self) -> int:
+        return len(self.feature)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Nodes, tuple(getattr(self, field.name) for field in fields(self))
+
+    @classmethod
+    def join(cls, parts: list["Nodes"]) -> "Nodes":
+        """Put trees one after the other."""
+        names = [field.name for field in fields(cls)][:-1]
+        arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
+        return cls(**arrays, is_category=parts[0].is_category)
+
+    @cached_property
+    def _links(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return _predictor.link(self.feature)
+
+    @property
+    def right(self) -> np.ndarray:
+        return self._links[0]
+
+    @property
+    def parent(self) -> np.ndarray:
+        return self._links[1]
+
+    @property
+    def depth(self) -> np.ndarray:
+        return self._links[2]
+
+    @cached_property
+    def roots(self) -> np.ndarray:
+        return np.flatnonzero(self.parent < 0).astype(np.int32)
+
+    @cached_property
+    def offsets(self) -> np.ndarray:
+        """Where each node's rows start, when rows are listed leaf by leaf."""
+        return offsets_of(self.leaf_size)
+
+    @cached_property
+    def size(self) -> np.ndarray:
+        return self.add_up(self.leaf_size).astype(np.int64)
+
+    @cached_property
+    def router(self) -> _predictor.Router:
+        return _predictor.Router(
+            self.feature,
+            self.threshold,
+            self.missing_left,
+            self.right,
+            self.codes,
+            self.is_category,
+        )
+
+    @property
+    def code_counts(self) -> np.ndarray:
+        by_category = self.is_category[self.feature.clip(0)] & (self.feature >= 0)
+        return np.where(by_category, self.threshold, 0).astype(np.int64)
+
+    def add_up(self, values: np.ndarray) -> np.ndarray:
+        """Return for each node the sum of `values` over the leaves below it."""
+        return _predictor.add_up(self.right, values)
+
+    def sum_leaves(self, values: np.ndarray) -> np.ndarray:
+        """Return each leaf's sum of `values`, which are listed leaf by leaf; 0 at splits."""
+        sums = np.zeros((len(self), *values.shape[1:]))
+        leaves = np.flatnonzero(self.leaf_size)
+        sums[leaves] = np.add.reduceat(values, self.offsets[leaves])
+        return sums
+
+    def gains(self, loss: np.ndarray) -> np.ndarray:
+        """Return how much each split lowers the loss; 0 at leaves and for mere rounding."""
+        gains = np.zeros(len(self))
+        splits = np.flatnonzero(self.feature >= 0)
+        gains[splits] = loss[splits] - loss[splits + 1] - loss[self.right[splits]]
+        gains[gains < 1e-13 * abs(loss)] = 0
+        return gains
+
+    def feature_gains(self, loss: np.ndarray) -> np.ndarray:
+        """Return how much the splits on each feature lower the loss."""
+        return np.bincount(self.feature.clip(0), self.gains(loss), len(self.is_category))
+
+    def take(self, order: np.ndarray) -> "Nodes":
+        """Return these nodes, in this order."""
+        codes = self.codes
+        if len(codes):
+            counts = self.code_counts
+            codes = codes[stretches(offsets_of(counts)[order], counts[order])]
+        arrays = (self.feature, self.threshold, self.missing_left, self.leaf_size)
+        feature, threshold, missing_left, leaf_size = (array[order] for array in arrays)
+        return Nodes(feature, threshold, missing_left, leaf_size, codes, self.is_category)
+
+    def export(self) -> dict[str, np.ndarray]:
+        splits = self.feature >= 0
+        return {
+            "feature": self.feature,
+            "threshold": self.threshold[splits],
+            "missing_left": self.missing_left[splits],
+            "leaf_size": self.leaf_size[~splits],
+            "codes": self.codes,
+        }
+
+    @classmethod
+    def restore(cls, saved: dict[str, Any], category_counts: np.ndarray) -> "Nodes":
+        """Rebuild exported nodes, refusing any that compiled code could not safely follow."""
+        feature = fetch_array(saved, "feature", np.int32, (None,))
+        is_split = feature >= 0
+
+        def spread(name: str, dtype: Any, where: np.ndarray, fill: Any) -> np.ndarray:
+            values = np.full(len(feature), fill, dtype)
+            values[where] = fetch_array(saved, name, dtype, (int(np.count_nonzero(where)),))
+            return values
+
+        nodes = cls(
+            feature,
+            spread("threshold", np.float64, is_split, LEAF),
+            spread("missing_left", np.bool_, is_split, False),
+            spread("leaf_size", np.int32, ~is_split, 0),
+            fetch_array(saved, "codes", np.int32, (None,)),
+            category_counts > 0,
+        )
+        _ = nodes.router  # checks the shape and the features
+        if ((nodes.leaf_size < 1) | (feature != LEAF))[~is_split].any():
+            raise ValueError("a leaf is empty or is not marked as a leaf")
+        if np.isnan(nodes.threshold).any():
+            raise ValueError("a threshold is not a number")
+        if len(nodes.codes):
+            limits = np.repeat(category_counts[feature.clip(0)], nodes.code_counts)
+            if (
+                len(limits) != len(nodes.codes)
+                or ((nodes.codes < 0) | (nodes.codes >= limits)).any()
+            ):
+                raise ValueError("a split names categories that its column does not have")
+        return nodes

@@ -1,0 +1,101 @@
+"""Learn from partitions the schema that the whole table would give."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple, cast
+
+from torchml._dask.partitions import Partitions, is_frame, split_features
+from torchml._dask.tasks import compute, map_lazily, merge_lazily
+from torchml._inputs import Schema
+from torchml._inputs.columns import EMPTY, Column, describe
+from torchml._inputs.schema import CELL_ERRORS, check_not_empty, naming_column, read_names
+from torchml._inputs.tables import Cells, Table, as_table
+from torchml._inputs.zones import common_zone, find_zone
+
+# Stands for a column that only its distinct values, from all partitions, can settle.
+_UNSETTLED = Column("category")
+
+
+class Survey(NamedTuple):
+    n_rows: int
+    names: tuple[str | int, ...]
+    columns: list[Column]
+
+
+def read_partitions(X: Any, y: Any, sample_weight: Any) -> tuple[Schema, Partitions]:
+    """Return the schema of Dask training data, and its partitions."""
+    blocks = split_features(X)
+    if not is_frame(X):
+        check_not_empty(X.shape)
+        return Schema(int(X.shape[1])), Partitions.align(X, y, sample_weight)
+    surveys = compute(map_lazily(_survey, blocks))
+    partitions = Partitions.align(X, y, sample_weight, [survey.n_rows for survey in surveys])
+    return _agree([survey for survey in surveys if survey.n_rows], partitions.X), partitions
+
+
+def _agree(surveys: list[Survey], blocks: list[Any]) -> Schema:
+    names = surveys[0].names
+    check_not_empty((surveys[0].n_rows, len(names)))
+    if any(survey.names != names for survey in surveys):
+        raise ValueError("The partitions of X must have the same columns, in the same order.")
+    by_column = zip(*(survey.columns for survey in surveys), strict=True)
+    columns = [_common(parts, name) for parts, name in zip(by_column, names, strict=True)]
+    if unsettled := [i for i, column in enumerate(columns) if column == _UNSETTLED]:
+        found = map_lazily(partial(_distinct_cells, unsettled), blocks)
+        for i, cells in zip(unsettled, compute(merge_lazily(_unite, found)), strict=True):
+            try:
+                columns[i] = describe(cells)
+            except CELL_ERRORS as error:
+                raise naming_column(error, names[i]) from error
+    return Schema(len(names), names, tuple(columns))
+
+
+def _table(block: Any) -> Table:
+    table = as_table(block)
+    if table is None:
+        raise TypeError(f"The partitions of X must be data frames, got {type(block).__name__}.")
+    return table
+
+
+def _survey(block: Any) -> Survey:
+    table = _table(block)
+    positions = range(table.n_columns if table.n_rows else 0)
+    return Survey(table.n_rows, read_names(table), [_describe_part(table, i) for i in positions])
+
+
+def _describe_part(table: Table, position: int) -> Column:
+    try:
+        column = describe(table.column(position))
+    except CELL_ERRORS:
+        return _UNSETTLED  # What looks wrong in one partition may be right in the whole.
+    return _UNSETTLED if column.categories else column
+
+
+def _common(parts: Sequence[Column], name: str | int) -> Column:
+    present = set(parts) - {EMPTY}
+    kinds = {column.kind for column in present}
+    if len(kinds) != 1:
+        return _UNSETTLED if kinds else EMPTY
+    try:
+        zone = common_zone([None if c.zone is None else find_zone(c.zone) for c in present])
+    except ValueError as error:
+        raise naming_column(error, name) from error
+    return Column(kinds.pop(), origin=min(column.origin for column in present), zone=zone)
+
+
+def _distinct_cells(positions: list[int], block: Any) -> list[Cells]:
+    table, found = _table(block), []
+    for position in positions:
+        try:
+            cells = cast(Cells, table.column(position, as_cells=True))
+        except CELL_ERRORS as error:
+            raise naming_column(error, read_names(table)[position]) from error
+        found.append(Cells(cells.values, None, cells.categorical))
+    return found
+
+
+def _unite(first: list[Cells], second: list[Cells]) -> list[Cells]:
+    return [
+        Cells(list(dict.fromkeys(a.values + b.values)), None, a.categorical or b.categorical)
+        for a, b in zip(first, second, strict=True)
+    ]

@@ -1,0 +1,1 @@
+"""The flat form of a model, the file format and its migrations."""
