@@ -9,5 +9,6 @@ include "predict/shape.pxi"  # passes up and down a tree
 include "predict/router.pxi"  # from rows to leaves
 include "predict/quantiles.pxi"  # from sorted targets to quantiles
 include "predict/shares.pxi"  # a forest's leaf as a distribution
-include "predict/mixture.pxi"  # from a forest's leaves to distributions
+include "predict/mixture.pxi"  # from a forest's nodes to distributions
+include "predict/leaves.pxi"  # the same for sorted leaves, and rows out of bag
 include "predict/hashing.pxi"  # find rows that repeat

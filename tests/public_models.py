@@ -17,6 +17,17 @@ MODELS = {
         MODELS["DecisionTreeRegressor"](), random_state=0
     ),
 }
+FOREST_EXTRAS = {"importances", "leaves", "neighbors"}
+# What each offers beyond the methods of every model.
+EXTRAS = {
+    "DecisionTreeRegressor": {"importances", "leaves", "structure"},
+    "RandomForestRegressor": FOREST_EXTRAS,
+    "ExtraTreesRegressor": FOREST_EXTRAS,
+    "AutoQuantileForest": {"importances"},
+    "Ridge": set(),
+    "RidgeCV": set(),
+    "ConformalRegressor": {"importances"},
+}
 LEVELS = [0.01, 0.3, 0.5, 0.9]
 
 
@@ -45,19 +56,24 @@ def predictions(model, X):
 
 
 def further_answers(model, X):
-    """Return the arrays that only some models offer."""
-    point, found = model.predict(X), {}
-    if hasattr(model, "feature_importances_"):
+    """Return the rest of the distribution, and the arrays that only some models offer."""
+    extras = EXTRAS[type(model).__name__]
+    found = {
+        "mean": model.predict_mean(X),
+        "tail": model.predict_tail_mean(X, 0.8),
+        "cdf": model.cdf(X, model.predict(X)),
+        "draws": model.sample(X, 2, 0),
+    }
+    if "importances" in extras:
         found["importances"] = model.feature_importances_
-    if hasattr(model, "leaf_indices"):
+    if "leaves" in extras:
         found["leaves"] = model.leaf_indices(X)
-    if hasattr(model, "decision_path"):
+    if "structure" in extras:
         found["paths"] = model.decision_path(X).toarray()
         found["values"], found["impurity"] = model.tree_.value, model.tree_.impurity
         found["weights"] = model.tree_.weighted_n_node_samples
-    if hasattr(model, "predict_mean"):
-        found["mean"], found["cdf"] = model.predict_mean(X), model.cdf(X, point)
-        found["draws"], found["shares"] = model.sample(X, 2, 0), model.neighbors(X, 1)[1]
+    if "neighbors" in extras:
+        found["shares"] = model.neighbors(X, 1)[1]
     return found
 
 

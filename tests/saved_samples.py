@@ -120,6 +120,6 @@ def write_samples(folder):
 
 
 if __name__ == "__main__":
-    from torchml._io.files import FORMAT_VERSION
+    from torchml._io.migrations import FORMAT_VERSION
 
     write_samples(SAVED / f"version_{FORMAT_VERSION}")

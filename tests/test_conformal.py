@@ -37,8 +37,8 @@ def flat(n):
 
 
 def around_constant(values, constant=0, groups=None):
-    """A row's score is its distance from the constant."""
-    model = DecisionTreeRegressor().fit(flat(20), [constant] * 20)
+    """A row's score is its distance from the constant. Another leaf's target is negative."""
+    model = DecisionTreeRegressor(min_samples_leaf=1).fit([[0], [1]], [constant, -1])
     return ConformalRegressor(model).calibrate(flat(len(values)), list(values), groups)
 
 
@@ -101,7 +101,7 @@ def test_ridge_keeps_tied_targets_in_any_batch(rng):
 @pytest.mark.parametrize("model", MODELS)
 def test_scores_are_distances_outside_the_models_quantiles(model, data):
     X, y = data
-    y = np.column_stack([y, 10 * y**2])
+    y = np.column_stack([y, 10 * y**2]) - 1
     fitted = clone(model).fit(X[:101], y[:101])
     conformal = ConformalRegressor(fitted).calibrate(X[101:], y[101:])
     low, high = np.moveaxis(fitted.predict(X[101:], [0.025, 0.975]), -1, 0)

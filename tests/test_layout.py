@@ -13,7 +13,8 @@ KERNELS = Path(__file__).parents[1] / "_criterion"
 ESTIMATORS = ("tree", "ensemble", "linear_model", "conformal")
 DEFINITIONS = re.compile(
     r"^(?:c?p?def [^(=\n]*?(\w+)\(|cdef (?:packed )?(?:struct|union|class) (\w+)"
-    r"|ctypedef [\w ]*?(\w+):?$|cdef [\w\[\] *]+ ([A-Z_]+) =|    (?:const \w+ )?([A-Z_]{4,}) [=\"])",
+    r"|ctypedef [\w ]*?(\w+):?$|cdef [\w\[\] *]+ ([A-Z_]+) ="
+    r"|    (?:const \w+ )?([A-Z_]{4,}) [=\"])",
     re.MULTILINE,
 )
 

@@ -8,7 +8,7 @@ from public_models import MODELS
 from saved_samples import SAMPLES, SAVED, answers
 
 import torchml as ml
-from torchml._io.files import FORMAT_VERSION
+from torchml._io.migrations import FORMAT_VERSION
 from torchml._io.state import MODEL_MODULES
 
 every_file = pytest.mark.parametrize(

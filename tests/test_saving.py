@@ -103,7 +103,7 @@ def test_a_failed_save_leaves_the_old_file_whole(model, path, monkeypatch):
 @pytest.mark.parametrize(
     ("alter", "message"),
     [
-        (lambda contents: contents.update(format_version=2), "newer"),
+        (lambda contents: contents.update(format_version=99), "newer"),
         (lambda contents: contents["tensors"]["fit.residuals"].add_(1), "altered"),
         (lambda contents: contents["tensors"].pop("fit.rows"), "altered"),
         (lambda contents: contents.clear(), "not written by"),

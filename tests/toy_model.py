@@ -1,9 +1,10 @@
-"""The smallest complete model: the first feature plus quantiles of the residuals."""
+"""The smallest complete model: the first feature plus the residuals of the training rows."""
 
 import numpy as np
 from scipy import sparse
 
 from torchml import Model
+from torchml._core.distributions import Errors, Shifted
 from torchml._core.saved import fetch_array
 from torchml._inputs import Schema, check_sample_weight, check_targets
 from torchml._io.state import Fitted
@@ -28,16 +29,14 @@ class Toy(Model):
         state = {"residuals": (targets - first_feature(features))[rows], "rows": rows}
         return self._commit(Fitted(schema, target, state, self.levels))
 
-    def _predict_point(self, fitted, X):
-        return first_feature(fitted.schema.encode(X)) + fitted.state["residuals"].mean(0)
-
-    def _predict_quantiles(self, fitted, X, levels):
-        offsets = np.quantile(fitted.state["residuals"], levels, axis=0).T
-        return first_feature(fitted.schema.encode(X))[..., None] + offsets
+    def _distribution(self, fitted, X):
+        residuals = fitted.state["residuals"]
+        centre = first_feature(fitted.schema.encode(X)) + np.zeros(residuals.shape[1])
+        return Shifted(centre, Errors(residuals, np.ones((len(residuals), 1))))
 
     def _predict_bounds(self, fitted, X, below, above):
-        ends = self._predict_quantiles(fitted, X, [below, 1 - above])
-        return ends[..., 0], ends[..., 1]
+        found = self._distribution(fitted, X).quantiles(np.array([below, 0.5, 1 - above]))
+        return np.moveaxis(found, -1, 0)
 
     def _export_state(self, fitted):
         return fitted.state

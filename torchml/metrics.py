@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from torchml._core.losses import pinball
 from torchml._inputs import as_numbers, check_coverage, check_levels, check_sample_weight
 from torchml._inputs.targets import check_finite
 
@@ -135,10 +136,8 @@ def _weighted_pinball(
     losses: Any
     flat_y, flat_predicted = y.reshape(-1, 1), predicted.reshape(-1, len(levels))
     if isinstance(y, torch.Tensor):
-        errors, slopes = flat_y - flat_predicted, y.new_tensor(levels)
-        losses = (torch.maximum(slopes * errors, (slopes - 1) * errors) * y.new_tensor(shares)).sum(
-            1
-        )
+        by_level = pinball(flat_y - flat_predicted, y.new_tensor(levels), torch.maximum)
+        losses = (by_level * y.new_tensor(shares)).sum(1)
     else:
         losses = _pinball_in_blocks(flat_y, flat_predicted, levels, shares)
     return _average(losses.reshape(y.shape), sample_weight)
@@ -152,9 +151,7 @@ def _pinball_in_blocks(
     for start in range(0, len(y), step):
         rows = slice(start, start + step)
         errors = np.subtract(y[rows], predicted[rows], dtype=np.float64)
-        under = errors * levels
-        errors *= levels - 1
-        np.dot(np.maximum(under, errors, out=errors), shares, out=losses[rows])
+        np.dot(pinball(errors, levels), shares, out=losses[rows])
     return losses
 
 

@@ -2,23 +2,27 @@
 
 import math
 import os
-from functools import partial
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
+from torchml._core.distributions import Distribution
+from torchml._core.predictor import plain_level
 from torchml._core.scores import explained_share
-from torchml._dask.lazy import predict_lazily
+from torchml._dask.lazy import lazy_for_dask, predict_lazily, predict_lazily_at
 from torchml._dask.partitions import Partitions
 from torchml._dask.scores import score_partitions
 from torchml._inputs import (
     as_numbers,
     check_coverage,
+    check_integer,
     check_levels,
     check_option,
+    check_real,
     check_sample_weight,
+    draw_seed,
     is_dask,
 )
 from torchml._inputs.targets import check_finite
@@ -48,27 +52,33 @@ class Model(RegressorMixin, FittedModule):
     """
 
     # A subclass calls `super().__init__()`, ends `fit` with `return self._commit(Fitted(...))`,
-    # and defines `_export_state`, `_restore_state` and the three hooks below. The hooks get the
-    # user's X, read nothing fitted from `self`, and return new arrays or tensors.
+    # and defines `_export_state`, `_restore_state`, `_distribution` and `_predict_bounds`. The
+    # hooks get the user's X, read nothing fitted from `self`, and return new arrays or tensors.
 
-    def _predict_point(self, fitted: Fitted, X: Any) -> Array:
-        """Return (..., rows, outputs)."""
+    # Whether a row gets the same bits whichever rows it comes with. A matrix product need not.
+    _same_bits_in_any_batch: ClassVar[bool] = False
+
+    def _distribution(self, fitted: Fitted, X: Any) -> Distribution:
+        """Return the predicted distributions, of shape (..., rows, outputs)."""
         raise NotImplementedError
 
-    def _predict_quantiles(self, fitted: Fitted, X: Any, levels: np.ndarray) -> Array:
-        """Return (..., rows, outputs, levels), for strictly increasing float64 levels."""
-        raise NotImplementedError
+    def _predict_bounds(self, fitted: Fitted, X: Any, below: float, above: float) -> Any:
+        """Return the low end, the median and the high end, each (..., rows, outputs).
 
-    def _predict_bounds(
-        self, fitted: Fitted, X: Any, below: float, above: float
-    ) -> tuple[Any, Any]:
-        """Return the ends (..., rows, outputs) that leave out these shares of new rows.
-
-        The end whose share is 0 is made infinite by the caller, and may be None.
+        The ends leave out these shares of new rows. The caller makes one whose share is 0 infinite.
         """
         raise NotImplementedError
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def _predict_point(self, fitted: Fitted, X: Any) -> Array:
+        """Return the plain prediction (..., rows, outputs): the trained level, or the mean."""
+        level, distribution = plain_level(fitted.levels), self._distribution(fitted, X)
+        return (
+            distribution.mean()
+            if level is None
+            else distribution.quantiles(np.array([level]))[..., 0]
+        )
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, clusters: Any = None) -> Self:
         """Fit the model. If this fails or is interrupted, the model stays as it was.
 
         Parameters
@@ -79,6 +89,9 @@ class Model(RegressorMixin, FittedModule):
             The targets.
         sample_weight : array-like of shape (rows,), optional
             Finite weights that are not negative.
+        clusters : array-like of shape (rows,), optional
+            A label that related rows share, such as a patient's visits. They are held out
+            together, so the model is tuned, and its intervals hold, for rows of new clusters.
 
         Returns
         -------
@@ -87,6 +100,7 @@ class Model(RegressorMixin, FittedModule):
         """
         raise NotImplementedError
 
+    @lazy_for_dask
     def predict(self, X: Any, quantiles: Any = None) -> Any:
         """Predict the trained level or the mean, or else any quantiles.
 
@@ -104,8 +118,6 @@ class Model(RegressorMixin, FittedModule):
             axis, in the order given.
         """
         fitted = self._require_fit()
-        if is_dask(X):
-            return predict_lazily(partial(self.predict, quantiles=quantiles), X)
         if quantiles is None:
             return deliver_rows(self._predict_point(fitted, X), X, fitted.target)
         levels, bare = check_levels(quantiles)
@@ -135,9 +147,108 @@ class Model(RegressorMixin, FittedModule):
         Returns
         -------
         low, high : ndarray or Tensor
-            Each has the shape of `predict(X)`.
+            Each has the shape of `predict(X)`. A two-sided interval holds the median. If no
+            training target was negative, no finite low end is, unless the median is.
         """
         return self._interval(X, coverage, side)
+
+    @lazy_for_dask
+    def predict_mean(self, X: Any) -> Any:
+        """Predict the mean of each row's distribution, which may differ from plain `predict`.
+
+        Parameters
+        ----------
+        X : array, tensor, sparse matrix or data frame of shape (rows, columns)
+            The features.
+
+        Returns
+        -------
+        ndarray or Tensor
+            In the shape of `predict(X)`.
+        """
+        fitted = self._require_fit()
+        return deliver_rows(self._distribution(fitted, X).mean(), X, fitted.target)
+
+    @lazy_for_dask
+    def predict_tail_mean(
+        self, X: Any, quantile: float, side: Literal["upper", "lower"] = "upper"
+    ) -> Any:
+        """Predict the expected shortfall: the mean of the quantiles beyond a level.
+
+        Parameters
+        ----------
+        X : array, tensor, sparse matrix or data frame of shape (rows, columns)
+            The features.
+        quantile : float
+            The level at which the tail starts, strictly between 0 and 1.
+        side : {"upper", "lower"}, default="upper"
+            Whether the tail is the levels above it or those below it.
+
+        Returns
+        -------
+        ndarray or Tensor
+            In the shape of `predict(X)`.
+        """
+        fitted, level = self._require_fit(), check_real(quantile, "quantile", 0.0, 1.0, "neither")
+        is_upper = check_option(side, "side", ("upper", "lower")) == "upper"
+        tail = (level, 1.0) if is_upper else (0.0, level)
+        return deliver_rows(self._distribution(fitted, X).mean(*tail), X, fitted.target)
+
+    def cdf(self, X: Any, y: Any) -> Any:
+        """Predict the probability, for each row, of a target that is at most `y`.
+
+        Parameters
+        ----------
+        X : array, tensor, sparse matrix or data frame of shape (rows, columns)
+            The features.
+        y : float, or array-like in the shape of `predict(X)`
+            One threshold for all rows, or one for each.
+
+        Returns
+        -------
+        ndarray or Tensor
+            In the shape of `predict(X)`. It has no gradient.
+        """
+        fitted = self._require_fit()
+        if is_dask(X):
+            if is_dask(y) or np.ndim(y):
+                return predict_lazily_at(self.cdf, X, y)
+            return predict_lazily(lambda rows, _: self.cdf(rows, y), X)
+        distribution = self._distribution(fitted, X)
+        thresholds = _values_for_rows(y, distribution.shape, allow_one=True)
+        if np.isnan(thresholds).any():
+            raise ValueError("y must not have missing values (NaN).")
+        return deliver_rows(distribution.cdf(thresholds), X, fitted.target)
+
+    def sample(self, X: Any, n_samples: int = 1, random_state: Any = None) -> Any:
+        """Draw targets from each row's distribution. Several outputs keep their dependence.
+
+        Parameters
+        ----------
+        X : array, tensor, sparse matrix or data frame of shape (rows, columns)
+            The features.
+        n_samples : int, default=1
+            The number of draws for each row.
+        random_state : int, RandomState or Generator, optional
+            Seeds the draws.
+
+        Returns
+        -------
+        ndarray or Tensor
+            The shape of `predict(X)`, with a last axis of `n_samples`.
+        """
+        fitted, seed = self._require_fit(), draw_seed(random_state)
+        check_integer(n_samples, "n_samples", 1)
+        if is_dask(X):
+            return predict_lazily(
+                lambda rows, i: self.sample(rows, n_samples, np.random.default_rng([seed, i])), X
+            )
+        distribution = self._distribution(fitted, X)
+        *rows, n_outputs = distribution.shape
+        uniform = np.moveaxis(
+            np.random.default_rng(seed).random((n_outputs, *rows, n_samples)), 0, -2
+        )
+        return deliver_several(distribution.sample(uniform), X, fitted.target)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return D² of the pinball loss at the trained levels, or R² for a model of the mean.
@@ -163,8 +274,12 @@ class Model(RegressorMixin, FittedModule):
             return score_partitions(self._predict_scored, partitions, fitted.levels)
         predicted = self._predict_scored(X, fitted)
         shape = predicted.shape if fitted.levels is None else predicted.shape[:-1]
+        targets = _values_for_rows(y, shape)
+        if targets.size == 0:
+            raise ValueError("X and y have no rows to score.")
+        check_finite(targets[..., 0] if fitted.target.flat else targets, "y")
         weights = check_sample_weight(sample_weight, shape[:-1])
-        return explained_share(_true_targets(y, shape), predicted, fitted.levels, weights)
+        return explained_share(targets, predicted, fitted.levels, weights)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the parameters and the fit to a file that `torchml.load` reads.
@@ -207,20 +322,19 @@ class Model(RegressorMixin, FittedModule):
 
     def _quantiles_in_order(self, fitted: Fitted, X: Any, levels: list[float]) -> Array:
         rising = sorted(set(levels))
-        values = self._predict_quantiles(fitted, X, np.array(rising))
+        values = self._distribution(fitted, X).quantiles(np.array(rising))
         return values if rising == levels else values[..., np.searchsorted(rising, levels).tolist()]
 
+    @lazy_for_dask
     def _interval(self, X: Any, coverage: float, side: Side, **options: Any) -> tuple[Any, Any]:
         """Do the work of `predict_interval`, passing a subclass's `options` to its hook."""
         fitted = self._require_fit()
-        if is_dask(X):
-            if given := [name for name, value in options.items() if value is not None]:
-                raise TypeError(f"{given[0]} cannot be used with a Dask X. Use map_partitions.")
-            return predict_lazily(partial(self._interval, coverage=coverage, side=side), X)
-        outside = min(1 - check_coverage(coverage), math.nextafter(1, 0))
+        missed = min(1 - check_coverage(coverage), math.nextafter(1, 0))
         check_option(side, "side", ("both", "upper", "lower"))
-        below = outside / 2 if side == "both" else outside if side == "lower" else 0.0
-        low, high = self._predict_bounds(fitted, X, below, outside - below, **options)
+        below = missed / 2 if side == "both" else missed if side == "lower" else 0.0
+        low, median, high = self._predict_bounds(fitted, X, below, missed - below, **options)
+        if fitted.ends is not None:
+            low, high = fitted.ends.apply(low, median, high, two_sided=side == "both")
         if side == "upper":
             low = infinite_like(high, -math.inf)
         elif side == "lower":
@@ -250,12 +364,12 @@ def load(path: str | os.PathLike[str]) -> Model:
     return files.load(path)
 
 
-def _true_targets(y: Any, shape: tuple[int, ...]) -> np.ndarray:
+def _values_for_rows(y: Any, shape: tuple[int, ...], allow_one: bool = False) -> np.ndarray:
+    """Return y in the shape (..., rows, outputs) of the predictions."""
     values = as_numbers(y, "y").astype(np.float64, copy=False)
+    if allow_one and not values.ndim:
+        return np.full(shape, values)
     if shape not in (values.shape, (*values.shape, 1)):
         expected = shape[:-1] if shape[-1] == 1 else shape
         raise ValueError(f"y has shape {values.shape}, but the predictions have shape {expected}.")
-    if values.size == 0:
-        raise ValueError("X and y have no rows to score.")
-    check_finite(values, "y")
     return values.reshape(shape)

@@ -95,8 +95,7 @@ cdef class Grower:
         self.node.rules = Rules(
             rules.pinball, rules.random_thresholds, rules.shuffle, <double*>address(rules.levels),
             len(rules.levels), rules.max_depth, rules.min_split, rules.min_leaf,
-            rules.max_features, rules.min_leaf_weight, rules.min_gain, rules.min_significance,
-            rules.scale,
+            rules.max_features, rules.min_leaf_weight, rules.min_gain, rules.scale,
         )
         self.make_room(size + 1, 0 if sample.stored is None else len(sample.stored))
 
@@ -202,7 +201,7 @@ cdef class Grower:
         threshold.value, records.feature[at], records.missing_left[at] = LEAF, LEAF, False
         if not (varies and may_split(&node.rules, &task) and find_split(node, &split)):
             return False
-        line_up(node, node.contenders[split.place], -INFINITY, &line)
+        line_up(node, node.contenders[split.place], &line)
         set_routes(node, line.entries, split.cut)
         records.feature[at] = node.contenders[split.place].feature
         if line.n_missing:

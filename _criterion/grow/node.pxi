@@ -43,7 +43,6 @@ cdef struct Rules:
     const double* levels  # ascending
     Py_ssize_t n_levels, max_depth, min_split, min_leaf, max_features
     double min_leaf_weight, min_gain
-    double min_significance  # the least gain, in units of the node's loss per row
     double scale  # a power of two on y that keeps the root's loss finite
 
 
@@ -69,7 +68,7 @@ cdef struct Group:
 cdef struct Ordering:
     # One way to line up the node's rows. A feature has several if it has gaps or categories.
     int32_t feature, variant
-    double bound  # on the score of its cuts
+    double bound  # on the gain of its cuts
 
 
 cdef struct Node:
@@ -82,7 +81,7 @@ cdef struct Node:
     bint pinball  # the loss being searched, which on a plateau is not that of the rules
     bint bounds_are_gains
     bint all_stairs  # are in use, at every level
-    double weight, loss, loss_per_row
+    double weight, loss
     double offset  # the size of the centres that were taken off y
     double sure_weight  # the weight, less the most that rounding could have added
     double unit  # one unit of this node's loss, in the root's
@@ -232,16 +231,11 @@ cdef inline void set_loss(Node* node, double loss, double summed, double slope) 
     `slope` is the most that the loss moves with y, whose last digit a change of units rounds.
     """
     cdef const double* w = node.outputs[0].targets.w
-    cdef double per_row = 0, per_weight = 1 / node.weight, lightest = node.weight
+    cdef double lightest = node.weight
     cdef Py_ssize_t rank
-    if w == NULL:
-        per_row = per_weight
-    else:  # one over Kish's effective number of rows
-        for rank in range(node.size):
-            per_row += (w[rank] * per_weight) * (w[rank] * per_weight)
-            lightest = min(lightest, w[rank])
+    for rank in range(0 if w == NULL else node.size):
+        lightest = min(lightest, w[rank])
     node.loss = loss
-    node.loss_per_row = loss * per_row
     node.tolerance = (4096 * DBL_EPSILON * loss
                       + min(DBL_EPSILON * (8 + node.size // 16) * summed, 1e-6 * loss))
     if lightest > 1e-6 * node.weight:  # very light rows make real gains that are as small

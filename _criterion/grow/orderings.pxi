@@ -5,13 +5,12 @@
 #
 # From _criterion.pyx: Entry, NEW_VALUE, RANK, Targets, weight_of
 # From presort.pxi: sortable
-# From staircase.pxi: Staircase
 # From bounds.pxi: next_cut, weigh
-# From node.pxi: CONSTANT, Feature, Group, Node, Ordering, Output, distance, list_of, mix,
-#     typical_error, value_of
+# From node.pxi: CONSTANT, Feature, Group, Node, Ordering, Output, list_of, mix, typical_error,
+#     value_of
 
 from libc.float cimport DBL_MIN
-from libc.math cimport INFINITY, isinf, isnan, ldexp, rint, sqrt
+from libc.math cimport INFINITY, isinf, isnan, ldexp, rint
 from libc.stdint cimport uint8_t
 from libc.string cimport memcpy, memset
 
@@ -20,7 +19,6 @@ from table cimport bits_of, midpoint
 
 cdef enum:
     MOST_VARIANTS = 4
-    FEW_CATEGORIES = 12  # columns with more pay for the chance of a good split by luck
 
 
 cdef struct Line:
@@ -28,8 +26,6 @@ cdef struct Line:
     const Entry* entries  # in the order to cut
     Py_ssize_t first, last  # the cuts that leave both children large enough
     Py_ssize_t n_missing, n_variants
-    double luck  # about the most that these categories would gain if they meant nothing
-    double charge  # their mean gain; taken off, to give the score by which splits compete
     double threshold  # if drawn at random
 
 
@@ -153,32 +149,7 @@ cdef Group* sort_groups(Group* groups, Py_ssize_t count) noexcept nogil:
     return groups
 
 
-cdef void allow_for_luck(const Node* node, Py_ssize_t n_groups, Line* line) noexcept nogil:
-    """Estimate what sorting this many meaningless groups by their targets would gain."""
-    cdef const Staircase* stairs = node.stairs
-    cdef const Targets* targets
-    cdef Py_ssize_t index, reach, at
-    cdef double level, q, expected = 0
-    cdef double crowding = min((n_groups - 1) * node.loss_per_row / (node.loss + DBL_MIN), 1.0)
-    for index in range(node.sample.n_outputs if node.pinball else 0):
-        targets = &node.outputs[index].targets
-        for level in node.rules.levels[:node.rules.n_levels]:
-            # Chance moves each side's quantile past this many rows, and gains about their loss.
-            reach = 1 + <Py_ssize_t>((0.8 + 0.2 * crowding * crowding) * node.size
-                                     * sqrt(level * (1 - level) * crowding))
-            q, at = targets.y[stairs.quantile], stairs.quantile
-            expected += (level * distance(targets, at, min(at + reach + 1, node.size), q)
-                         + (1 - level) * distance(targets, max(at - reach, 0), at, q))
-            stairs += 1
-    line.charge = max(expected, (0.3 if node.pinball else 0.64) * crowding * node.loss)
-    # Groups of a row or two can split a target of few values almost perfectly. The last factor
-    # adds about three standard deviations.
-    line.luck = (max(line.charge, min(3 * crowding, 1.2) * crowding * node.loss)
-                 * (1.1 + 3 * sqrt(2.0 / n_groups)))
-
-
-cdef bint order_categories(Node* node, Ordering ordering, double to_beat,
-                           Line* line) noexcept nogil:
+cdef void order_categories(Node* node, Ordering ordering, Line* line) noexcept nogil:
     cdef Group* groups = node.groups
     cdef Py_ssize_t i, count = 0, at = 0
     cdef double step = 1.2345e-10 * typical_error(node) + DBL_MIN
@@ -187,12 +158,6 @@ cdef bint order_categories(Node* node, Ordering ordering, double to_beat,
         at = next_cut(line.sorted, at + 1, node.size - 1)
         groups[count].size = at - groups[count].start
         count += 1
-    if node.sample.features[ordering.feature].n_distinct > FEW_CATEGORIES:
-        allow_for_luck(node, count, line)
-    elif count > 2:
-        line.luck = (count - 2) * node.loss_per_row
-    if node.loss - line.charge < to_beat:
-        return False
     for i in range(count):
         describe_group(node, line.sorted + groups[i].start, ordering.variant, step, &groups[i])
     groups = sort_groups(groups, count)
@@ -204,7 +169,6 @@ cdef bint order_categories(Node* node, Ordering ordering, double to_beat,
     line.entries = node.arranged
     line.n_variants = min(quantile_variants(node) + node.sample.n_outputs - node.pinball,
                           <Py_ssize_t>MOST_VARIANTS)
-    return True
 
 
 cdef void keep_weight_in_leaves(const Node* node, Line* line) noexcept nogil:
@@ -274,7 +238,7 @@ cdef void draw_threshold(const Node* node, Ordering ordering, Line* line,
     line.first = line.last = high
 
 
-cdef inline bint line_up(Node* node, Ordering ordering, double to_beat, Line* line) noexcept nogil:
+cdef inline bint line_up(Node* node, Ordering ordering, Line* line) noexcept nogil:
     """Put the rows in one ordering. Say whether it has a cut worth trying."""
     cdef const Feature* feature = &node.sample.features[ordering.feature]
     cdef Entry* entries
@@ -288,11 +252,9 @@ cdef inline bint line_up(Node* node, Ordering ordering, double to_beat, Line* li
         entries[0] = CONSTANT
         return False
     line.sorted = line.entries = entries
-    line.luck = line.charge = 0
     line.n_missing = count_missing(node, entries, ordering.feature)
     if feature.is_category:
-        if not order_categories(node, ordering, to_beat, line):
-            return False
+        order_categories(node, ordering, line)
     elif line.n_missing:
         line.n_variants = 2
         if ordering.variant:

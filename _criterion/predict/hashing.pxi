@@ -1,6 +1,6 @@
 # Find rows that repeat, by their hashes.
 
-from libc.stdint cimport int32_t, uint64_t
+from libc.stdint cimport int32_t, uint8_t, uint64_t
 
 from table cimport Table, bits_of, cell, index_at, open_table
 from vector cimport highest_bit
@@ -36,6 +36,34 @@ def hash_rows(X, const double[:, ::1] y):
                         digest = fold(digest, index_at(&table, table.stored_features, i))
                         digest = fold(digest, table.stored[i])
             out[row] = digest
+    return digests
+
+
+cdef inline uint64_t hash_cell(Py_ssize_t feature, double value) noexcept nogil:
+    cdef uint64_t salt = (feature + 1) * <uint64_t>0xD6E8FEB86659FD93
+    return 0 if value == 0 else fold(fold(salt, value), 0)
+
+
+def hash_features(X, const uint8_t[::1] ignored):
+    """Give a 64-bit digest of the features of each row, the same whether X is dense or sparse."""
+    cdef Table table = open_table(X)
+    if ignored.shape[0] != table.n_features:
+        raise ValueError(f"X has {table.n_features} features, not {ignored.shape[0]}.")
+    digests = np.zeros(table.n_rows, np.uint64)
+    cdef uint64_t[::1] out = digests
+    cdef Py_ssize_t row, i, feature
+    with nogil:
+        for row in range(table.n_rows):
+            if table.cells != NULL:
+                for feature in range(table.n_features):
+                    if not ignored[feature]:
+                        out[row] += hash_cell(feature, cell(&table, row, feature))
+                continue
+            for i in range(index_at(&table, table.row_starts, row),
+                           index_at(&table, table.row_starts, row + 1)):
+                feature = index_at(&table, table.stored_features, i)
+                if not ignored[feature]:
+                    out[row] += hash_cell(feature, table.stored[i])
     return digests
 
 

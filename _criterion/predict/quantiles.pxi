@@ -1,8 +1,9 @@
-# From sorted targets to quantiles.
+# From sorted targets to quantiles and means.
 
 from libc.float cimport DBL_EPSILON
 from libc.math cimport NAN
 from libc.stdint cimport int32_t, int64_t
+from libc.string cimport memcpy
 
 from table cimport midpoint
 
@@ -51,36 +52,121 @@ cdef inline double quantile_of(const double* values, const double* cumulative, P
     return point_between(values[low], values[high], lean)
 
 
+cdef inline double half_gap(double origin, double value) noexcept nogil:
+    """Means are summed as these, which keep equal values exact and cannot overflow."""
+    return value / 2 - origin / 2
+
+
+cdef double mean_between(const double* values, const double* cumulative, Py_ssize_t size,
+                         double low, double high) noexcept nogil:
+    """Average the quantiles of sorted values over the levels from `low` to `high`."""
+    cdef double total = size if cumulative == NULL else cumulative[size - 1]
+    cdef double origin = quantile_of(values, cumulative, size, (low + high) / 2, -1)
+    cdef double after, before = low, shift = 0
+    cdef Py_ssize_t i
+    for i in range(size):
+        after = min((i + 1 if cumulative == NULL else cumulative[i]) / total, high)
+        if after > before:
+            shift += (after - before) / (high - low) * half_gap(origin, values[i])
+            before = after
+    return min(max(origin + shift + shift, values[0]), values[size - 1])
+
+
 def cumulate(const double[::1] weights, const int64_t[::1] offsets):
     """Give running sums that start afresh at each offset."""
     sums = np.empty(weights.shape[0])
     cdef double[::1] running = sums
-    cdef Py_ssize_t pool, i
+    cdef Py_ssize_t k, i
     cdef double total
     with nogil:
-        for pool in range(offsets.shape[0] - 1):
+        for k in range(offsets.shape[0] - 1):
             total = 0
-            for i in range(offsets[pool], offsets[pool + 1]):
+            for i in range(offsets[k], offsets[k + 1]):
                 total += weights[i]
                 running[i] = total
     return sums
 
 
-def pool_quantiles(const double[::1] values, const double[::1] cumulative,
-                   const int64_t[::1] offsets, const int32_t[::1] pools, const double[:, :] levels):
-    """Give quantiles (pools, levels) of sorted stretches of `values`; NaN for an empty one.
+def set_quantiles(const double[::1] values, const double[::1] cumulative,
+                  const int64_t[::1] offsets, const int32_t[::1] sets, const double[:, :] levels,
+                  int lean):
+    """Give quantiles (sets, levels) of sorted stretches of `values`; NaN for an empty one.
 
-    `levels` has one row for all pools, or one for each.
+    `levels` has one row for all sets, or one for each.
     """
-    found = np.empty((pools.shape[0], levels.shape[1]))
+    found = np.empty((sets.shape[0], levels.shape[1]))
     cdef double[:, ::1] out = found
     cdef Py_ssize_t i, j, start, size
     with nogil:
-        for i in range(pools.shape[0]):
-            start = offsets[pools[i]]
-            size = offsets[pools[i] + 1] - start
+        for i in range(sets.shape[0]):
+            start = offsets[sets[i]]
+            size = offsets[sets[i] + 1] - start
             for j in range(levels.shape[1]):
                 out[i, j] = NAN if size == 0 else quantile_of(
                     &values[start], NULL if cumulative is None else <double*>&cumulative[start],
-                    size, levels[i if levels.shape[0] > 1 else 0, j], 0)
+                    size, levels[i if levels.shape[0] > 1 else 0, j], lean)
+    return found
+
+
+def set_means(const double[::1] values, const double[::1] cumulative, const int64_t[::1] offsets,
+              const int32_t[::1] sets, double low, double high):
+    """Give the mean of each such stretch between two levels."""
+    found = np.empty(sets.shape[0])
+    cdef double[::1] out = found
+    cdef Py_ssize_t i, start, size
+    with nogil:
+        for i in range(sets.shape[0]):
+            start = offsets[sets[i]]
+            size = offsets[sets[i] + 1] - start
+            out[i] = NAN if size == 0 else mean_between(
+                &values[start], NULL if cumulative is None else <double*>&cumulative[start],
+                size, low, high)
+    return found
+
+
+cdef inline void merge(double* values, double* weights, Py_ssize_t n_left, Py_ssize_t size,
+                       double* spare) noexcept nogil:
+    """Merge two sorted runs in place. `spare` has room for the first one and its weights."""
+    cdef Py_ssize_t left = 0, right = n_left
+    cdef bint takes_right
+    memcpy(spare, values, n_left * sizeof(double))
+    if weights != NULL:
+        memcpy(spare + n_left, weights, n_left * sizeof(double))
+    while left < n_left and right < size:
+        takes_right = values[right] < spare[left]
+        values[left + right - n_left] = min(values[right], spare[left])
+        if weights != NULL:
+            weights[left + right - n_left] = (
+                weights + right if takes_right else spare + n_left + left)[0]
+        left, right = left + 1 - takes_right, right + takes_right
+    memcpy(values + left + right - n_left, spare + left, (n_left - left) * sizeof(double))
+    if weights != NULL:
+        memcpy(weights + left + right - n_left, spare + n_left + left,
+               (n_left - left) * sizeof(double))
+
+
+def node_quantiles(const int32_t[::1] right, const int64_t[::1] offsets, const int64_t[::1] sizes,
+                   double[::1] values, double[::1] weights, const double[:] levels):
+    """Give quantiles (nodes, levels) of the rows below each node.
+
+    `values` and `weights` are listed leaf by leaf, each leaf sorted. They are merged in place.
+    """
+    found = np.empty((right.shape[0], levels.shape[0]))
+    cdef double[:, ::1] out = found
+    cdef double[::1] spare = np.empty(2 * np.max(sizes))
+    cdef double* own_weights = NULL
+    cdef Py_ssize_t node, i, start
+    with nogil:
+        for node in range(right.shape[0] - 1, -1, -1):
+            start = offsets[node]
+            if weights is not None:
+                own_weights = &weights[start]
+            if right[node] >= 0:
+                merge(&values[start], own_weights, sizes[node + 1], sizes[node], &spare[0])
+            for i in range(0 if own_weights == NULL else sizes[node]):
+                spare[i] = own_weights[i] + (spare[i - 1] if i else 0)
+            for i in range(levels.shape[0]):
+                out[node, i] = quantile_of(
+                    &values[start], NULL if own_weights == NULL else &spare[0], sizes[node],
+                    levels[i], 0)
     return found

@@ -55,18 +55,44 @@ def nearest_marked(const int32_t[::1] parent, const uint8_t[::1] marked):
     return found
 
 
-def splits_that_pay(const int32_t[::1] right, const double[::1] profit):
-    """Mark the splits of the smallest subtree that has the most total profit."""
-    cdef Py_ssize_t node, size = right.shape[0]
-    cdef double[::1] best = np.zeros(size)
+cdef void find_profits(const int32_t[::1] right, const double[::1] gains, double cost,
+                       double[::1] best) noexcept nogil:
+    """Give each split that pruning keeps the profit of its subtree, and any other split 0."""
+    cdef Py_ssize_t node
+    cost *= 1 + 1e-12
+    for node in range(right.shape[0] - 1, -1, -1):
+        if right[node] >= 0:
+            best[node] = max(0.0, gains[node] - cost + best[node + 1] + best[right[node]])
+    for node in range(right.shape[0]):
+        if right[node] >= 0 and best[node] == 0:
+            best[node + 1] = best[right[node]] = 0
+
+
+def splits_that_pay(const int32_t[::1] right, const double[::1] gains, double cost):
+    """Mark the splits of the smallest subtree whose gains most exceed their cost."""
+    best = np.zeros(right.shape[0])
+    find_profits(right, gains, cost, best)
+    return best > 0
+
+
+def leaves_after_pruning(const int32_t[::1] right, const int32_t[::1] parent,
+                         const double[::1] gains, const double[::1] costs,
+                         const int32_t[::1] leaves):
+    """Give the nodes (costs, rows) that stand in for some leaves, if a split costs so much."""
+    found = np.empty((costs.shape[0], leaves.shape[0]), np.int32)
+    cdef int32_t[:, ::1] out = found
+    cdef int32_t[::1] stand_in = np.empty(right.shape[0], np.int32)
+    cdef double[::1] best = np.zeros(right.shape[0])
+    cdef Py_ssize_t j, node
     with nogil:
-        for node in range(size - 1, -1, -1):
-            if right[node] >= 0:
-                best[node] = max(0.0, profit[node] + best[node + 1] + best[right[node]])
-        for node in range(size):
-            if right[node] >= 0 and best[node] == 0:
-                best[node + 1] = best[right[node]] = 0
-    return np.asarray(best) > 0
+        for j in range(costs.shape[0]):
+            find_profits(right, gains, costs[j], best)
+            stand_in[0] = 0
+            for node in range(1, right.shape[0]):
+                stand_in[node] = node if best[parent[node]] else stand_in[parent[node]]
+            for node in range(leaves.shape[0]):
+                out[j, node] = stand_in[leaves[node]]
+    return found
 
 
 def monotonic_limits(const int32_t[::1] right, const int8_t[::1] direction,

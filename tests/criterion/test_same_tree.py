@@ -100,5 +100,6 @@ def test_units_and_order_of_rows(rng, loss, options):
         assert_allclose((other.predict(X) - shift) / factor, model.predict(X), atol=1e-9)
     for factor in (1 / 3, 1e-300, 1e300):
         assert_same_splits(model, tree(**options).fit(X, y, w * factor))
-    order = rng.permutation(len(y))
-    assert_same_splits(model, tree(**options).fit(X[order], y[order], w[order]))
+    if model.min_samples_leaf != "auto":  # which deals rows to folds by their position
+        order = rng.permutation(len(y))
+        assert_same_splits(model, tree(**options).fit(X[order], y[order], w[order]))

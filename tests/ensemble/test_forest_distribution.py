@@ -41,7 +41,12 @@ def case(request):
     w = np.ones(120) if w is None else w[:120]
     new, new_y, X, y = X[120:], y[120:], X[:120], y[:120]
     model = kind(
-        n_estimators=7, criterion="squared_error", oob_score=True, random_state=0, **options
+        n_estimators=7,
+        min_samples_leaf=3,
+        criterion="squared_error",
+        oob_score=True,
+        random_state=0,
+        **options,
     ).fit(X, y, w)
     leaves, counts = model.leaf_indices(X), draw_counts(model, 120)
     in_bag = counts * w[:, None]
@@ -105,7 +110,9 @@ def test_out_of_bag(case):
 def test_large_leaves_are_searched_to_the_same_quantiles(rng, options, level):
     X = rng.integers(2, size=(2000, 1))
     y = rng.normal(size=(2000, 2)) + X
-    model = RandomForestRegressor(n_estimators=3, random_state=0, **options).fit(X, y)
+    model = RandomForestRegressor(
+        n_estimators=3, min_samples_leaf=3, random_state=0, **options
+    ).fit(X, y)
     new = [[0], [1]]
     shares = forest_shares(model.leaf_indices(new), model.leaf_indices(X), draw_counts(model, 2000))
     expected = [[weighted_quantile(part, w, level) for part in y.T] for w in shares]

@@ -31,6 +31,18 @@ def fetch_within(
     return array
 
 
+def fetch_targets(
+    saved: Mapping[str, Any], n_rows: int | None, n_outputs: int
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Return saved training targets and weights."""
+    y = fetch_array(saved, "y", np.float64, (n_rows, n_outputs))
+    if not np.isfinite(y).all():
+        raise ValueError("a training target is not finite")
+    if saved["weights"] is None:
+        return y, None
+    return y, fetch_within(saved, "weights", (len(y),), 0, HUGE)
+
+
 def fetch(saved: Mapping[str, Any], name: str, kind: Any) -> Any:
     """Return an entry of untrusted state that is an instance of `kind`."""
     if name not in saved or not isinstance(saved[name], kind):

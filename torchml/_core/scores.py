@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from torchml._core.losses import row_losses
+
 
 def explained_share(
     y: np.ndarray,
@@ -56,8 +58,7 @@ def _pinball_losses(
     y: np.ndarray, predicted: np.ndarray, levels: np.ndarray, weights: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray]:
     def loss(quantiles: np.ndarray) -> np.ndarray:
-        errors = y[..., None] - quantiles
-        return np.average(np.maximum(levels * errors, (levels - 1) * errors).sum(-1), -2, weights)
+        return np.average(row_losses(y, quantiles, levels), -2, weights)
 
     best_constants = np.quantile(y, levels, axis=-2, method="inverted_cdf", weights=weights)
     return loss(predicted), loss(np.moveaxis(best_constants, 0, -1)[..., None, :, :])

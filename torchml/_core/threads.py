@@ -2,25 +2,12 @@
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from functools import cache
-from typing import Any, Self, TypeVar
+from typing import Self, TypeVar
 
-import joblib
-
-from torchml._inputs import check_integer
+import numpy as np
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-
-_count_cores = cache(joblib.cpu_count)
-
-
-def count_threads(n_jobs: Any, default: int = 1) -> int:
-    """Read `n_jobs` as scikit-learn does: -1 is all cores, -2 all but one."""
-    count = default if n_jobs is None else check_integer(n_jobs, "n_jobs", -(2**15), 2**15)
-    if count == 0:
-        raise ValueError("n_jobs must not be 0.")
-    return count if count > 0 else max(_count_cores() + 1 + count, 1)
 
 
 def even_slices(length: int, most: int, n_threads: int) -> list[slice]:
@@ -32,17 +19,17 @@ def even_slices(length: int, most: int, n_threads: int) -> list[slice]:
 class Cancellation:
     """Lets work go on inside a `with` block. After that, by Ctrl-C or otherwise, `poll` raises."""
 
-    expired = False
+    cancelled = False
 
     def poll(self) -> None:
-        if self.expired:
+        if self.cancelled:
             raise CancelledError
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.expired = True
+        self.cancelled = True
 
 
 def thread_map(
@@ -54,3 +41,12 @@ def thread_map(
         return [function(item) for item in items]
     with ThreadPoolExecutor(n_threads) as pool:
         return list(pool.map(function, items))
+
+
+def map_blocks(
+    function: Callable[[slice], np.ndarray], n_rows: int, most: int, n_threads: int
+) -> np.ndarray:
+    """Join the results of a function over blocks of at most so many rows."""
+    if n_rows <= most // 8:
+        return function(slice(None))
+    return np.concatenate(thread_map(function, even_slices(n_rows, most, n_threads), n_threads))

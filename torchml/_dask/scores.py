@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from torchml._core.losses import row_losses
 from torchml._core.scores import share_removed
 from torchml._dask.partitions import Labels, Partitions, require_weight
 from torchml._dask.tasks import compute, map_lazily, merge_lazily
@@ -53,8 +54,7 @@ def _losses(
     def loss(predicted: np.ndarray) -> np.ndarray:
         if levels is None:
             return ((labels.y - predicted) / unit) ** 2
-        errors = labels.y[..., None] - predicted
-        return (errors * (np.array(levels) - (errors < 0))).sum(-1)
+        return row_losses(labels.y, predicted, np.array(levels))
 
     predicted = predict(X)
     if predicted.shape[1:] != constants.shape:

@@ -1,44 +1,12 @@
 """Hand work to Dask, so that what all tasks share travels once and outlives any worker."""
 
-import pickle
-from collections import deque
-from collections.abc import Callable, Generator, Iterable
-from functools import cached_property, partial, reduce
+from collections.abc import Callable, Iterable
+from functools import partial, reduce
 from typing import Any
 
-from joblib.parallel import get_active_backend
+from torchml._core.jobs import Parcel, run
 
 _MERGED_AT_ONCE = 8
-
-
-class Parcel:
-    """A snapshot of a function and all it refers to, which each worker unpacks once.
-
-    Its arrays arrive aligned and writable, which those in Dask's own messages need not be.
-    """
-
-    def __init__(self, packed: bytes) -> None:
-        self.packed = packed
-
-    @classmethod
-    def of(cls, function: Callable[..., Any]) -> "Parcel":
-        import cloudpickle
-
-        return cls(cloudpickle.dumps(function, protocol=4))
-
-    @cached_property
-    def function(self) -> Callable[..., Any]:
-        return pickle.loads(self.packed)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Parcel, (self.packed,)
-
-    def __sizeof__(self) -> int:
-        return 2 * len(self.packed)
-
-
-def run(parcel: Parcel, *arguments: Any) -> Any:
-    return parcel.function(*arguments)
 
 
 def map_lazily(function: Callable[..., Any], *columns: Iterable[Any]) -> list[Any]:
@@ -65,33 +33,3 @@ def compute(results: Any) -> Any:
     import dask
 
     return dask.compute(results)[0]
-
-
-def dask_backend() -> Any:
-    """Return joblib's backend if the user has chosen Dask's, and otherwise None."""
-    backend = get_active_backend(prefer="threads")[0]
-    return backend if type(backend).__name__ == "DaskDistributedBackend" else None
-
-
-def map_on_cluster(
-    backend: Any, function: Callable[[Any], Any], items: Iterable[Any]
-) -> Generator[Any, None, None]:
-    """Yield the results in order, from the cluster of joblib's Dask backend.
-
-    `joblib.Parallel` would send the function's data with every job, or scatter it to a worker
-    that may be lost, and would leave a cluster of one thread idle.
-    """
-    import dask
-
-    submit = partial(backend.client.submit, **{**backend.submit_kwargs, "pure": False})
-    # The scheduler is meant to hold the data: that is how it survives the workers.
-    with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 PB"}):
-        parcel = submit(Parcel, Parcel.of(function).packed)
-    pending = deque(submit(run, parcel, item) for item in items)
-    try:
-        # Within a worker, as in a grid search, waiting must not take up one of its threads.
-        with backend.retrieval_context():
-            while pending:
-                yield pending.popleft().result()
-    finally:
-        backend.client.cancel([parcel, *pending])

@@ -10,10 +10,10 @@ from typing import Any
 
 import torch
 
+from torchml._io.migrations import FORMAT_VERSION
 from torchml._io.state import flatten, raise_if_out_of_memory, read_outline, reading, unflatten
 
 FORMAT = "torchml"
-FORMAT_VERSION = 1
 
 _CHECKSUM_SIZE = 64  # SHA-256 in hexadecimal
 
@@ -57,7 +57,7 @@ def load(path: str | os.PathLike[str]) -> Any:
         outline = read_outline(tensors)
         if outline[0] != "model":
             raise ValueError("it holds something else")
-        return unflatten(outline, tensors)
+        return unflatten(outline, tensors, contents["format_version"])
 
 
 def _check_format(contents: Any) -> None:
@@ -69,7 +69,7 @@ def _check_format(contents: Any) -> None:
             f"its format version {version} is newer than {FORMAT_VERSION}, the last that this "
             "torchml reads. Upgrade torchml."
         )
-    if version != FORMAT_VERSION:
+    if version not in range(1, FORMAT_VERSION + 1):
         raise ValueError(f"its format version {version} is unknown")
 
 

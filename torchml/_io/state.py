@@ -12,6 +12,8 @@ import torch
 
 from torchml._core.saved import check_layout, fetch
 from torchml._inputs import Schema, Target
+from torchml._io.migrations import FORMAT_VERSION, upgrade
+from torchml._torch.ends import EndRules
 
 State = TypeVar("State")
 
@@ -39,6 +41,8 @@ class Fitted(Generic[State]):
     state: State
     # The levels that `score` judges; None for a model of the mean.
     levels: tuple[float, ...] | None = None
+    # The rules for the ends of intervals; None for a model that was saved before there were any.
+    ends: EndRules | None = None
     # These become the module's own buffers, which `.to()` replaces within this very dict.
     buffers: dict[str, torch.Tensor] = field(default_factory=dict)
     # Models inside `state`, which `.to()` must reach too.
@@ -106,8 +110,10 @@ def tensor_names(outline: Any) -> Iterator[str]:
             yield from tensor_names(content)
 
 
-def unflatten(outline: Any, tensors: Mapping[str, torch.Tensor]) -> Any:
-    """Rebuild what was flattened. The result shares memory with `tensors`."""
+def unflatten(
+    outline: Any, tensors: Mapping[str, torch.Tensor], version: int = FORMAT_VERSION
+) -> Any:
+    """Rebuild what this format version flattened. The result shares memory with `tensors`."""
     if not isinstance(outline, list):
         return outline
     kind, content = outline
@@ -119,12 +125,15 @@ def unflatten(outline: Any, tensors: Mapping[str, torch.Tensor]) -> Any:
         case "parameter":
             return torch.nn.Parameter(tensors[content])
         case "list":
-            return [unflatten(item, tensors) for item in content]
+            return [unflatten(item, tensors, version) for item in content]
         case "tuple":
-            return tuple(unflatten(item, tensors) for item in content)
+            return tuple(unflatten(item, tensors, version) for item in content)
         case "dict":
-            return {key: unflatten(item, tensors) for key, item in content.items()}
-    return _BUILDERS[kind](**unflatten(content, tensors))
+            return {key: unflatten(item, tensors, version) for key, item in content.items()}
+    parts = unflatten(content, tensors, version)
+    if kind == "model" and parts["fit"] is not None:
+        parts["fit"] = upgrade(version, parts["name"], parts["fit"])
+    return _BUILDERS[kind](**parts)
 
 
 def _outline(value: Any, path: str, tensors: dict[str, torch.Tensor]) -> Any:

@@ -4,10 +4,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, Self
 
+import numpy as np
 import torch
 from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import NotFittedError
 
+from torchml._core.saved import fetch, fetch_array
 from torchml._inputs import Schema, Target, check_flag, check_integer, check_levels
 from torchml._io.state import (
     OUTLINE,
@@ -18,6 +20,7 @@ from torchml._io.state import (
     tensor_names,
     unflatten,
 )
+from torchml._torch.ends import EndRules
 
 _HEADER = "_header"
 
@@ -40,7 +43,7 @@ class FittedModule(BaseEstimator, torch.nn.Module):
     def _restore_state(self, saved: dict[str, Any], schema: Schema, target: Target) -> Fitted:
         """Check and rebuild a fit from its exported state and buffers; change nothing.
 
-        The caller puts `levels` back. `saved` is untrusted: read it with the `fetch` functions.
+        The caller puts `levels` and `ends` back. `saved` is untrusted: read it with `fetch`.
         """
         raise NotImplementedError
 
@@ -68,6 +71,7 @@ class FittedModule(BaseEstimator, torch.nn.Module):
             "schema": fitted.schema.export(),
             "target": tuple(fitted.target),
             "levels": None if fitted.levels is None else [float(q) for q in fitted.levels],
+            "is_amount": fitted.ends and fitted.ends.is_amount,
         }
         buffers = {name: tensor.detach() for name, tensor in fitted.buffers.items()}
         return {**buffers, **self._export_state(fitted), _HEADER: header}
@@ -81,7 +85,11 @@ class FittedModule(BaseEstimator, torch.nn.Module):
         target = Target(n_outputs, flat, check_flag(double, "double"))
         levels = None if header["levels"] is None else tuple(check_levels(header["levels"])[0])
         fitted = self._restore_state(saved, Schema.restore(header["schema"]), target)
-        return replace(fitted, levels=levels)
+        ends = None
+        if header["is_amount"] is not None:
+            tasks = (None,) * (fetch(header, "is_amount", np.ndarray).ndim - 2)
+            ends = EndRules(fetch_array(header, "is_amount", np.bool_, (*tasks, 1, n_outputs)))
+        return replace(fitted, levels=levels, ends=ends)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if not isinstance(value, torch.nn.Parameter):

@@ -1,15 +1,20 @@
 """The random forest and extra trees estimators."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from tqdm.auto import tqdm
 
+from torchml import _predictor
+from torchml._core.fitting.forest import AUTO_LEAF, ForestPlan, fit_forest
+from torchml._core.predictor import Predictor
 from torchml._core.saved import fetch, fetch_array
-from torchml._core.trees.bagging import Bagged, Bagging, grow_forest
-from torchml._core.trees.presort import SortedRows
+from torchml._core.trees.forest import Forest
+from torchml._core.trees.training import TrainingRows
 from torchml._dask.pool import count_weighted, draw_pool
 from torchml._dask.survey import read_partitions
 from torchml._inputs import (
@@ -23,14 +28,10 @@ from torchml._inputs import (
     is_dask,
 )
 from torchml._io.state import Fitted
-from torchml.ensemble._calibration import Calibration, calibrate
-from torchml.ensemble._distribution import Forest
+from torchml._tree_model.parameters import read_rules, trained_levels, tunes_itself
+from torchml._tree_model.training import Training
 from torchml.ensemble._queries import ForestQueries, ForestState
-from torchml.tree._fitted import plain_level, restore_level
-from torchml.tree._rules import read_rules, trained_levels
-from torchml.tree._training import Training
 
-AUTO_ROWS = 3
 # The most rows of Dask data that a forest keeps, unless `max_samples` asks for more.
 POOL_ROWS = 100_000
 
@@ -82,60 +83,53 @@ class ForestRegressor(ForestQueries):
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        levels, n_threads = trained_levels(self), self._count_threads()
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, clusters: Any = None) -> Self:
+        levels, tune = trained_levels(self), tunes_itself(self)
         n_trees = check_integer(self.n_estimators, "n_estimators", 1, 2**24)
         kept = self._fitted if check_flag(self.warm_start, "warm_start") else None
         seed = kept.state.seed if kept else draw_seed(self.random_state)
-        data, positions, n_rows = self._read(X, y, sample_weight, seed)
-        digests = data.digests()
-        digest = _table_digest(digests)
-        earlier = self._earlier_state(data, digest, n_trees)
-        bagging = self._plan(data.presort(n_threads), seed, n_rows)
-        trees = [earlier.forest.trees] if earlier else []
-        indices = range(earlier.forest.n_trees if earlier else 0, n_trees)
-        with tqdm(total=len(indices), unit="tree", disable=not self.verbose) as progress:
-            trees += grow_forest(bagging, indices, n_threads, progress.update)
-        forest = Forest(Bagged.join(trees), data.y.copy(), data.weights)
-        del trees
-        calibration = calibrate(forest, bagging, digests, n_threads)
-        state = ForestState(forest, calibration, plain_level(levels), seed, digest, positions)
-        _ = forest.mixtures, forest.trees.nodes.router  # so the first prediction is quick too
-        return self._commit(Fitted(data.schema, data.target, state, levels))
+        data, positions, n_rows = self._read(X, y, sample_weight, clusters, seed)
+        digest = _table_digest(data.table)
+        earlier = _earlier_fit(kept, data, digest, n_trees) if kept else None
+        n_held = len(data.table.weighted)
+        draws = self._draws_per_row(n_rows or n_held)
+        if n_rows and draws and self.max_samples is not None:
+            draws *= n_rows / n_held
+        rules_for = partial(
+            read_rules,
+            self,
+            random_thresholds=self._random_thresholds,
+            shuffle=True,
+            auto_leaf=AUTO_LEAF,
+        )
+        plan, n_kept = (
+            ForestPlan(rules_for, levels, draws, seed),
+            earlier.learner.n_trees if earlier else 0,
+        )
+        with tqdm(total=n_trees - n_kept, unit="tree", disable=not self.verbose) as progress:
+            predictor, size = fit_forest(data.table, plan, n_trees, tune, progress.update, earlier)
+        _ = predictor.learner.trees.nodes.router  # so that the first prediction is quick too
+        state = ForestState(predictor, size, seed, digest, positions)
+        return self._commit(data.fitted(state, levels))
 
     def _read(
-        self, X: Any, y: Any, sample_weight: Any, seed: int
+        self, X: Any, y: Any, sample_weight: Any, clusters: Any, seed: int
     ) -> tuple[Training, np.ndarray | None, int | None]:
         """Return the training rows. For a sample, add its positions and the size of the whole."""
         if not is_dask(X):
-            return Training.read(X, y, sample_weight), None, None
+            return Training.read(X, y, sample_weight, clusters, self._count_threads()), None, None
+        if clusters is not None:
+            raise TypeError("clusters cannot be used with a Dask X. Fit on rows in memory.")
         schema, partitions = read_partitions(X, y, sample_weight)
         counts = count_weighted(partitions, sample_weight is not None)
         draws = 0 if self.max_samples is None else self._draws_per_row(sum(counts)) or 0
         size = max(POOL_ROWS, round(draws * sum(counts)))
         features, labels, positions = draw_pool(schema, partitions, counts, size, seed)
-        data = Training.read(features, labels.y, labels.weights)
-        data = data._replace(schema=schema, target=labels.target)
+        data = Training.read(features, labels.y, labels.weights, None, self._count_threads())
+        table = replace(data.table, category_counts=schema.category_counts)
+        data = data._replace(schema=schema, target=labels.target, table=table)
         whole = len(positions) == partitions.spans[-1].stop
         return (data, None, None) if whole else (data, positions, sum(counts))
-
-    def _plan(self, sample: SortedRows, seed: int, n_rows: int | None = None) -> Bagging:
-        """Check the parameters, and settle how each tree is drawn and grown.
-
-        `n_rows` is the size of the data, if the sample is only a part of it.
-        """
-        rules = read_rules(
-            self,
-            sample,
-            random_thresholds=self._random_thresholds,
-            shuffle=True,
-            auto_leaf=AUTO_ROWS,
-            auto_significance=0.0,
-        )
-        draws = self._draws_per_row(n_rows or len(sample.rows))
-        if n_rows and draws and self.max_samples is not None:
-            draws *= n_rows / len(sample.rows)
-        return Bagging(sample, rules, seed, draws, np.sort(sample.rows))
 
     def _draws_per_row(self, n_rows: int) -> float | None:
         oob_score = check_flag(self.oob_score, "oob_score")
@@ -151,54 +145,51 @@ class ForestRegressor(ForestQueries):
             return check_integer(self.max_samples, "max_samples", 1, MAX_ROWS) / n_rows
         return check_real(self.max_samples, "max_samples", 0.0, MAX_ROWS / n_rows, "right")
 
-    def _earlier_state(self, data: Training, digest: int, n_trees: int) -> ForestState | None:
-        """Return the fit that a warm start adds trees to."""
-        if not self.warm_start or self._fitted is None:
-            return None
-        earlier = self._fitted.state
-        weights: Any = data.weights  # None equals only None
-        same = (
-            earlier.digest == digest
-            and self._fitted.schema == data.schema
-            and np.array_equal(earlier.forest.y, data.y)
-            and np.array_equal(earlier.forest.weights, weights)
-        )
-        if not same:
-            raise ValueError(
-                "warm_start needs the X, y and sample_weight of the first fit, because the leaves "
-                "and the calibration refer to those rows. Set warm_start=False to start anew."
-            )
-        if n_trees < earlier.forest.n_trees:
-            raise ValueError(
-                f"n_estimators={n_trees} is less than the {earlier.forest.n_trees} trees that "
-                "warm_start would keep."
-            )
-        return earlier
-
     def _export_state(self, fitted: Fitted) -> dict[str, Any]:
-        state = fitted.state
-        numbers = {"level": state.level, "seed": state.seed, "digest": state.digest}
-        if state.positions is not None:
-            numbers["positions"] = state.positions
-        return {**state.forest.export(), **state.calibration.export(), **numbers}
+        saved = fitted.state._asdict()
+        return saved.pop("predictor").export() | saved
 
     def _restore_state(self, saved: dict[str, Any], schema: Schema, target: Target) -> Fitted:
-        state = ForestState(
-            Forest.restore(saved, schema.category_counts, target.n_outputs),
-            Calibration.restore(saved, target.n_outputs),
-            restore_level(saved),
+        predictor = Predictor.restore(saved, Forest, schema.category_counts, target.n_outputs)
+        positions = saved["positions"]
+        if positions is not None:
+            positions = fetch_array(saved, "positions", np.int64, (len(predictor.learner.y),))
+        size, seed = (
+            check_integer(saved["node_size"], "node_size", -MAX_ROWS, 2**31),
             check_integer(saved["seed"], "seed"),
-            fetch(saved, "digest", int),
         )
-        if "positions" in saved:
-            positions = fetch_array(saved, "positions", np.int64, (len(state.forest.y),))
-            state = state._replace(positions=positions)
+        state = ForestState(predictor, size, seed, fetch(saved, "digest", int), positions)
         return Fitted(schema, target, state)
 
 
-def _table_digest(row_digests: np.ndarray) -> int:
+def _earlier_fit(kept: Fitted, data: Training, digest: int, n_trees: int) -> Predictor[Forest]:
+    """Return the fit that a warm start adds trees to."""
+    forest = kept.state.forest
+    weights: Any = data.table.weights  # None equals only None
+    same = (
+        kept.state.digest == digest
+        and kept.schema == data.schema
+        and np.array_equal(forest.y, data.table.y)
+        and np.array_equal(forest.weights, weights)
+    )
+    if not same:
+        raise ValueError(
+            "warm_start needs the X, y, sample_weight and clusters of the first fit, because the "
+            "leaves and the calibration refer to those rows. Set warm_start=False to start anew."
+        )
+    if n_trees < forest.n_trees:
+        raise ValueError(
+            f"n_estimators={n_trees} is less than the {forest.n_trees} trees that warm_start "
+            "would keep."
+        )
+    return kept.state.predictor
+
+
+def _table_digest(table: TrainingRows) -> int:
     """Hash the rows in their order. Odd factors lose no bits, modulo 2**64."""
-    return int(row_digests @ np.arange(1, 2 * len(row_digests), 2, dtype=np.uint64))
+    labels = table.y if table.clusters is None else np.column_stack([table.y, table.clusters])
+    digests = _predictor.hash_rows(table.X, np.ascontiguousarray(labels))
+    return int(digests @ np.arange(1, 2 * len(digests), 2, dtype=np.uint64))
 
 
 class RandomForestRegressor(ForestRegressor):
@@ -220,7 +211,9 @@ class RandomForestRegressor(ForestRegressor):
     min_samples_split : int or float, default=2
         The fewest distinct drawn rows, or the least fraction of all rows, in a node that may split.
     min_samples_leaf : int, float or "auto", default="auto"
-        The fewest distinct drawn rows, or the least fraction of all rows, in a leaf. "auto" is 3.
+        The fewest distinct drawn rows, or the least fraction of all rows, in a leaf. A number
+        gives the plain forest. With "auto", held-out loss chooses the size of the nodes that
+        predict, for the middle and for each tail, and the quantiles are calibrated.
     min_weight_fraction_leaf : float, default=0.0
         The least share of a tree's total weight in a leaf.
     max_features : int, float, "sqrt", "log2" or None, default=1.0
@@ -250,7 +243,8 @@ class RandomForestRegressor(ForestRegressor):
     Attributes
     ----------
     feature_importances_ : ndarray of shape (columns,)
-        Each column's share of the loss that splits removed, averaged over trees.
+        Each column's share of the loss that splits removed: out of bag under "auto", so that
+        noise earns nothing, and otherwise on each tree's own rows.
     oob_prediction_ : ndarray
         `predict` for each training row from the trees that did not draw it; NaN if all did.
     oob_score_ : float

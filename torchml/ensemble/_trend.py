@@ -5,15 +5,16 @@ from typing import Any
 
 import numpy as np
 
+from torchml._core import Features
 from torchml._core.saved import HUGE, fetch_array
-from torchml._inputs import Features
+from torchml._core.trees.training import TrainingRows
+from torchml._core.validation.folds import cross_validation_folds
 from torchml.linear_model import Ridge, RidgeCV
 
 MOST_SPARSE_COLUMNS = 256
 # Of a column; the rarer ones share the intercept. A short table can afford more of them.
 FEW_CATEGORIES, MOST_CATEGORIES, MOST_CELLS = 32, 512, 2**21
 MOST_DEVIATIONS = 1e6
-FOLDS = 5
 ALPHAS = np.logspace(-6, 4, 21)
 
 
@@ -31,10 +32,10 @@ class Trend:
 
     @classmethod
     def fit(
-        cls, X: Features, is_category: np.ndarray, y: np.ndarray, weights: np.ndarray | None
+        cls, table: TrainingRows, y: np.ndarray, weights: np.ndarray, random: np.random.Generator
     ) -> tuple["Trend", np.ndarray]:
         """Return the trend, and its value at each row when fitted without that row's fold."""
-        feature, code = _choose_terms(X, is_category)
+        X, (feature, code) = table.X, _choose_terms(table)
         values = _columns(X, feature)
         known = np.isfinite(values)
         low = np.min(values, 0, where=known, initial=np.finfo(float).max)
@@ -46,13 +47,13 @@ class Trend:
         spread[(low == high) | (spread == 0)] = np.inf
         trend = cls(feature, code, np.array([low, high]), centre, spread, np.empty(0))
         terms = trend._terms(X)
-        weights = np.ones(len(y)) if weights is None else weights / weights.mean()
+        weights = weights / weights.mean()
         ridge = RidgeCV(alphas=ALPHAS, fit_intercept=True).fit(terms, y, weights)
-        unseen, folds = ridge.predict(terms), np.arange(len(y)) % FOLDS
-        for fold in range(FOLDS if len(y) >= FOLDS else 0):
+        unseen, rows = ridge.predict(terms), np.arange(len(y))
+        for fitted, held_out in cross_validation_folds(rows, table.clusters, None, random):
             others = Ridge(alpha=ridge.alpha_, fit_intercept=True)
-            others.fit(terms, y, weights * (folds != fold))
-            unseen[folds == fold] = others.predict(terms[folds == fold])
+            others.fit(terms[fitted], y[fitted], weights[fitted])
+            unseen[held_out] = others.predict(terms[held_out])
         return replace(trend, weight=np.append(ridge.intercept_, ridge.coef_)), unseen
 
     def predict(self, X: Features) -> np.ndarray:
@@ -89,8 +90,10 @@ class Trend:
         return cls(feature, **arrays)
 
 
-def _choose_terms(X: Any, is_category: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    numbers = np.flatnonzero(~is_category)
+def _choose_terms(table: TrainingRows) -> tuple[np.ndarray, np.ndarray]:
+    X, numbers = table.X, np.flatnonzero(table.category_counts == 0)
+    is_category = table.category_counts > 0
+    is_category[list(table.unused)] = False
     if not isinstance(X, np.ndarray):
         numbers = np.sort(_commonest(X.indices, X.shape[1])[:MOST_SPARSE_COLUMNS])
     features, codes = [numbers], [np.full(len(numbers), np.nan)]

@@ -8,8 +8,10 @@ import numpy as np
 import torch
 from scipy import sparse
 
+from torchml._core.distributions import Distribution
 from torchml._inputs import Schema, Target, check_flag, check_option
 from torchml._io.state import Fitted
+from torchml._torch.distributions import shifted
 from torchml.linear_model._algebra import EPSILON, Array, beside, namespace, to_numpy
 from torchml.linear_model._data import Data, column_names, read_matrix, read_tensor, stays_in_torch
 from torchml.linear_model._fitting import needs_gradients
@@ -86,22 +88,18 @@ class LinearModel(Model):
             raise ValueError("The prediction overflows: X is too large, or weight is not finite.")
         return predicted
 
-    @np.errstate(over="ignore")
-    def _predict_quantiles(self, fitted: Fitted, X: Any, levels: np.ndarray) -> Array:
-        mean = self._predict_point(fitted, X)
-        return mean[..., None] + beside(mean, fitted.state.residuals.quantiles(levels))
+    def _distribution(self, fitted: Fitted, X: Any) -> Distribution:
+        return shifted(self._predict_point(fitted, X), fitted.state.residuals.distribution)
 
     @np.errstate(over="ignore")
-    def _predict_bounds(
-        self, fitted: Fitted, X: Any, below: float, above: float
-    ) -> tuple[Array, Array]:
-        mean, residuals = self._predict_point(fitted, X), fitted.state.residuals
-        low = beside(mean, residuals.lower_bound(below))
-        high = beside(mean, residuals.upper_bound(above))
+    def _predict_bounds(self, fitted: Fitted, X: Any, below: float, above: float) -> Any:
+        mean = self._predict_point(fitted, X)
+        low, median, high = beside(mean, fitted.state.residuals.bounds(below, above))
         # Rounding must not move an end off a tied target.
         margin = 8 * EPSILON * abs(mean)
         return (
             mean + low - (margin + 8 * EPSILON * abs(low)),
+            mean + median,
             mean + high + (margin + 8 * EPSILON * abs(high)),
         )
 

@@ -95,7 +95,7 @@ def describe_nodes(
         hint = " Pass its model_ for the tree inside." if wraps_tree else ""
         raise TypeError(f"model must be a DecisionTreeRegressor, got {type(model).__name__}.{hint}")
     fitted = model._require_fit()
-    tree, depth = Tree(fitted.state, fitted.schema), fitted.state.nodes.depth
+    tree, depth = Tree(fitted.state, fitted.schema), fitted.state.tree.nodes.depth
     limit = tree.max_depth if max_depth is None else check_integer(max_depth, "max_depth")
     if max_categories is not None:
         check_integer(max_categories, "max_categories", 1)
@@ -188,19 +188,20 @@ def _threshold_digits(threshold: float, room: float) -> int:
 
 def _values(fitted: Fitted, nodes: np.ndarray, quantiles: Any) -> tuple[list[str], np.ndarray]:
     """Return the names of the statistics to show, and their values (nodes, outputs, names)."""
-    tree = fitted.state
+    state, tree = fitted.state, fitted.state.tree
     asked = [0.1, 0.5, 0.9, *(fitted.levels or ())] if quantiles is None else quantiles
     levels = np.unique(check_levels(asked)[0])
     headings = [f"{100 * level:.12g}%" for level in levels]
-    values = tree.node_values(nodes, levels[None])
-    # A leaf shows what `predict` gives, which monotonic constraints may have moved.
-    is_leaf = tree.nodes.feature[nodes] < 0
-    leaves = nodes[is_leaf].astype(np.int32)
-    values[is_leaf] = tree.quantiles(leaves, levels)
+    # A leaf shows what `predict` gives, which calibration or constraints may have moved.
+    is_leaf, values = (
+        tree.nodes.feature[nodes] < 0,
+        np.empty((len(nodes), tree.n_outputs, len(levels))),
+    )
+    values[is_leaf] = state.leaf_quantiles(nodes[is_leaf].astype(np.int32), levels)
+    values[~is_leaf] = tree.node_quantiles(nodes[~is_leaf], levels[None])
     if fitted.levels is not None:
         return headings, values
-    means = tree.node_values(nodes, None)
-    means[is_leaf, :, 0] = tree.point[leaves]
+    means = Tree(state, fitted.schema).value[nodes]
     return ["mean", *headings], np.concatenate([means, values], axis=-1)
 
 

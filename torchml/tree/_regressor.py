@@ -1,6 +1,8 @@
 """The decision tree estimator."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -8,30 +10,28 @@ from scipy import sparse
 from sklearn.base import clone
 from sklearn.utils import Bunch, Tags
 
-from torchml import _predictor
-from torchml._copies import originals
-from torchml._core.threads import Cancellation, count_threads
-from torchml._core.trees.grow import grow
-from torchml._core.trees.nodes import Nodes
-from torchml._core.trees.presort import SortedRows
+from torchml._core.fitting.tree import fit_plain_tree, fit_tuned_tree, least_leaf
+from torchml._core.predictor import Predictor, plain_level
+from torchml._core.saved import fetch
 from torchml._core.trees.prune import pruning_path
-from torchml._inputs import Schema, Target, as_numbers, check_option, draw_seed
+from torchml._core.trees.tree import FittedTree
+from torchml._dask.lazy import lazy_for_dask
+from torchml._inputs import Schema, Target, as_numbers, check_option, check_real, draw_seed
 from torchml._io.state import Fitted
 from torchml._torch.outputs import deliver_indices
-from torchml.model import Model
-from torchml.tree._fitted import SIGNIFICANCE, FittedTree, plain_level
-from torchml.tree._rules import loss_per_impurity, read_rules, trained_levels
-from torchml.tree._structure import Tree, paths_to
-from torchml.tree._training import Training, column_importances
+from torchml._tree_model.base import TreeModel
+from torchml._tree_model.parameters import (
+    count_threads,
+    loss_per_impurity,
+    read_rules,
+    trained_levels,
+    tunes_itself,
+)
+from torchml._tree_model.training import Training
+from torchml.tree._structure import Tree, TreeState
 
-# min_samples_leaf="auto": the fewest rows in a leaf, and the fewest beyond its most extreme level.
-AUTO_ROWS = 10
-AUTO_TAIL_ROWS = 2
-# A row that recurs more often than this is common, not copied, and new rows will repeat it too.
-MOST_COPIES = 10
 
-
-class DecisionTreeRegressor(Model):
+class DecisionTreeRegressor(TreeModel):
     """A tree whose every split is the best there is for the pinball loss.
 
     Leaves keep their training targets, so any quantile can be predicted without a refit.
@@ -50,8 +50,8 @@ class DecisionTreeRegressor(Model):
     min_samples_split : int or float, default=2
         The fewest rows, or the least fraction of all rows, in a node that may split.
     min_samples_leaf : int, float or "auto", default="auto"
-        The fewest rows, or the least fraction of all rows, in a leaf. "auto" asks for 10 rows,
-        more at extreme levels, and makes only the splits that gain more than noise would.
+        The fewest rows, or the least fraction of all rows, in a leaf. A number gives the plain
+        greedy tree. With "auto", cross-validation prunes the tree and calibrates its quantiles.
     min_weight_fraction_leaf : float, default=0.0
         The least share of the total weight in a leaf.
     max_features : int, float, "sqrt" or "log2", optional
@@ -112,43 +112,28 @@ class DecisionTreeRegressor(Model):
         self.n_jobs = n_jobs
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        levels, n_threads = trained_levels(self), count_threads(self.n_jobs)
-        splitter = check_option(self.splitter, "splitter", ("best", "random"))
-        data = Training.read(X, y, sample_weight)
-        directions = _read_directions(self.monotonic_cst, data.schema)
-        sample = data.presort(n_threads)
-        _constrain(sample, directions, data.schema)
-        # Rows can be alike only if every feature has ties.
-        digests = data.digests() if sample.features["has_ties"].all() else None
-        copies = _copies_per_row(data, digests) if isinstance(self.min_samples_leaf, str) else 1
-        tail = min(min(level, 1 - level) for level in levels or [0.5])
-        rules = read_rules(
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, clusters: Any = None) -> Self:
+        levels, seed = trained_levels(self), draw_seed(self.random_state)
+        is_random = check_option(self.splitter, "splitter", ("best", "random")) == "random"
+        data = Training.read(X, y, sample_weight, clusters, count_threads(self.n_jobs, default=1))
+        table = replace(data.table, **_read_constraints(self.monotonic_cst, data.schema))
+        rules_for = partial(
+            read_rules,
             self,
-            sample,
-            random_thresholds=splitter == "random",
+            random_thresholds=is_random,
             shuffle=False,
-            auto_leaf=round(copies * max(AUTO_ROWS, min(AUTO_TAIL_ROWS / tail, len(data.y)))),
-            auto_significance=copies * SIGNIFICANCE,
+            auto_leaf=least_leaf(levels),
         )
-        nodes, loss = grow(
-            sample, rules, draw_seed(self.random_state), Cancellation().poll, n_threads
-        )
-        tree = FittedTree(
-            nodes=nodes,
-            y=sample.y.T,
-            weights=sample.weights,
-            level=plain_level(levels),
-            loss=loss,
-            scale=rules.scale,
-            loss_per_impurity=float(loss_per_impurity(self, sample.total_weight, len(sample.y))),
-            total_weight=data.total_weight,
-            concentration=_concentration(digests, sample, nodes),
-            directions=directions,
-        )
-        del sample
-        _ = tree.point, nodes.router  # so that the first prediction is as quick as the rest
-        return self._commit(Fitted(data.schema, data.target, tree, levels))
+        if tunes_itself(self):
+            predictor = fit_tuned_tree(table, rules_for, levels, seed)
+        else:
+            predictor = fit_plain_tree(table, rules_for, seed)
+        tree = predictor.learner
+        weight = len(tree.y) if tree.weights is None else tree.weights.sum()
+        unit = float(loss_per_impurity(self, weight, tree.n_outputs))
+        state = TreeState(predictor, plain_level(levels), unit, data.total_weight)
+        _ = state.point, tree.nodes.router  # so that the first prediction is as quick as the rest
+        return self._commit(data.fitted(state, levels))
 
     def cost_complexity_pruning_path(self, X: Any, y: Any, sample_weight: Any = None) -> Bunch:
         """Find the values of `ccp_alpha` at which a tree grown on this data shrinks.
@@ -160,10 +145,11 @@ class DecisionTreeRegressor(Model):
         Bunch
             `ccp_alphas`, rising from 0, and the `impurities` of the leaves at each.
         """
-        tree = clone(self).set_params(ccp_alpha=0.0).fit(X, y, sample_weight)._require_fit().state
-        costs, losses = pruning_path(tree.nodes, tree.loss)
-        return Bunch(ccp_alphas=tree.impurity(costs), impurities=tree.impurity(losses))
+        state = clone(self).set_params(ccp_alpha=0.0).fit(X, y, sample_weight)._require_fit().state
+        costs, losses = pruning_path(state.tree.nodes, state.tree.loss)
+        return Bunch(ccp_alphas=state.impurity(costs), impurities=state.impurity(losses))
 
+    @lazy_for_dask
     def leaf_indices(self, X: Any) -> Any:
         """Return the node number of the leaf that each row falls in."""
         return deliver_indices(_leaves(self._require_fit(), X), X)
@@ -171,15 +157,18 @@ class DecisionTreeRegressor(Model):
     def decision_path(self, X: Any) -> sparse.csr_matrix:
         """Return a sparse (rows, nodes) matrix that marks the nodes each row passes through."""
         fitted = self._require_fit()
-        return paths_to(fitted.state.nodes, _leaves(fitted, X))
+        nodes = fitted.state.tree.nodes
+        path, offsets = nodes.paths(_leaves(fitted, X))
+        marks = np.ones(len(path), np.intp)
+        return sparse.csr_matrix((marks, path, offsets), (len(offsets) - 1, len(nodes)))
 
     def get_depth(self) -> int:
         """Return the most splits between the root and a leaf."""
-        return int(self._require_fit().state.nodes.depth.max())
+        return int(self._require_fit().state.tree.nodes.depth.max())
 
     def get_n_leaves(self) -> int:
         """Return the number of leaves."""
-        return (len(self._require_fit().state.nodes) + 1) // 2
+        return (len(self._require_fit().state.tree.nodes) + 1) // 2
 
     @property
     def tree_(self) -> Tree:
@@ -187,45 +176,42 @@ class DecisionTreeRegressor(Model):
         views = fitted.state.views
         return views.get("tree") or views.setdefault("tree", Tree(fitted.state, fitted.schema))
 
-    @property
-    def feature_importances_(self) -> np.ndarray:
-        fitted = self._require_fit()
-        return column_importances(fitted.schema, fitted.state.feature_gains)
+    def _count_threads(self) -> int:
+        return 1  # a tree predicts faster than threads start
 
     def _predict_point(self, fitted: Fitted, X: Any) -> np.ndarray:
         return fitted.state.point.take(_leaves(fitted, X), 0)
 
-    def _predict_quantiles(self, fitted: Fitted, X: Any, levels: np.ndarray) -> np.ndarray:
-        return fitted.state.quantiles(_leaves(fitted, X), levels)
-
-    def _predict_bounds(
-        self, fitted: Fitted, X: Any, below: float, above: float
-    ) -> tuple[np.ndarray, np.ndarray]:
-        ends = fitted.state.bounds(_leaves(fitted, X), below, above)
-        return ends[..., 0], ends[..., 1]
-
     def _export_state(self, fitted: Fitted) -> dict[str, Any]:
-        return fitted.state.export()
+        numbers = ("level", "loss_per_impurity", "total_weight")
+        return fitted.state.predictor.export() | {
+            name: getattr(fitted.state, name) for name in numbers
+        }
 
     def _restore_state(self, saved: dict[str, Any], schema: Schema, target: Target) -> Fitted:
-        return Fitted(schema, target, FittedTree.restore(saved, schema, target))
+        predictor = Predictor.restore(saved, FittedTree, schema.category_counts, target.n_outputs)
+        level = (
+            None if saved["level"] is None else check_real(saved["level"], "level", 0, 1, "neither")
+        )
+        unit, weight = (fetch(saved, name, float) for name in ("loss_per_impurity", "total_weight"))
+        if not (unit > 0 and weight > 0):
+            raise ValueError("a weight is not positive")
+        return Fitted(schema, target, TreeState(predictor, level, unit, weight))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
         tags.regressor_tags.poor_score = self.criterion != "squared_error"
         return tags
 
 
 def _leaves(fitted: Fitted, X: Any) -> np.ndarray:
-    return fitted.state.leaves(fitted.schema.encode(X))
+    return fitted.state.predictor.locate(fitted.schema.encode(X))
 
 
-def _read_directions(constraints: Any, schema: Schema) -> np.ndarray:
-    """Return each feature's direction, from a sequence for the columns or a dict by name."""
-    directions = np.zeros(schema.n_features, np.int8)
+def _read_constraints(constraints: Any, schema: Schema) -> dict[str, Any]:
+    """Return what `TrainingRows` holds of a sequence for the columns, or of a dict by name."""
     if constraints is None:
-        return directions
+        return {}
     if isinstance(constraints, Mapping):
         names = schema.names or ()
         if unknown := [name for name in constraints if name not in names]:
@@ -240,36 +226,9 @@ def _read_directions(constraints: Any, schema: Schema) -> np.ndarray:
     for feature in schema.features:
         if given[feature.column] and feature.kind == "category":
             raise ValueError(f"monotonic_cst cannot order the categories of {feature.name!r}.")
+    directions = np.zeros(schema.n_features, np.int8)
     directions[: schema.n_columns] = given
-    return directions
-
-
-def _constrain(sample: SortedRows, directions: np.ndarray, schema: Schema) -> None:
-    sample.features["direction"] = directions
-    for index in range(schema.n_columns, schema.n_features):
-        # The hour or weekday of a constrained timestamp would let predictions turn back.
-        if directions[schema.features[index].column]:
-            sample.make_constant(index)
-
-
-def _copies_per_row(data: Training, digests: np.ndarray | None) -> float:
-    """Return how many rows stand for one, if the table is largely replicas."""
-    first = None if digests is None else originals(data.X, digests, data.weighted_rows())
-    return 1.0 if first is None else len(first) / len(np.unique(first))
-
-
-def _concentration(digests: np.ndarray | None, sample: SortedRows, nodes: Nodes) -> np.ndarray:
-    """Return each leaf's sum of squared shares of the weight, taking copies of a row as one."""
-    total = sample.total_weight
-    leaves = np.flatnonzero(nodes.leaf_size)
-    if sample.weights is None and digests is None:
-        return nodes.leaf_size[leaves] / total**2
-    shares = (
-        np.full(len(sample.rows), 1 / total) if sample.weights is None else sample.weights / total
-    )
-    together = shares
-    if digests is not None:
-        twins = _predictor.first_equal(digests).take(sample.rows)
-        copies = np.maximum(np.bincount(twins) / MOST_COPIES, 1)
-        together = (np.bincount(twins, shares) / copies).take(twins)
-    return np.add.reduceat(shares * together, nodes.offsets[leaves])
+    # The hour or weekday of a constrained timestamp would let predictions turn back.
+    derived = range(schema.n_columns, schema.n_features)
+    unused = tuple(index for index in derived if given[schema.features[index].column])
+    return {"directions": directions, "unused": unused}

@@ -1,15 +1,53 @@
 """A fitted tree under scikit-learn's array names."""
 
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from torchml import _predictor
-from torchml._core.trees.nodes import Nodes, offsets_of
+from torchml._core.predictor import Predictor
+from torchml._core.trees.nodes import offsets_of
+from torchml._core.trees.tree import FittedTree
 from torchml._inputs import Schema
-from torchml.tree._fitted import FittedTree
+
+
+@dataclass(frozen=True, eq=False)
+class TreeState:
+    """The fit of a tree, and the units that turn its losses into scikit-learn's impurities."""
+
+    predictor: Predictor[FittedTree]
+    level: float | None  # of the plain prediction; None for the mean
+    loss_per_impurity: float
+    total_weight: float  # in the user's units
+    views: dict[str, Any] = field(default_factory=dict)  # made on demand for users
+
+    @property
+    def tree(self) -> FittedTree:
+        return self.predictor.learner
+
+    @cached_property
+    def point(self) -> np.ndarray:
+        """The plain prediction (nodes, outputs) at each leaf."""
+        if self.level is None:
+            return self.tree.leaf_means
+        everything = np.arange(len(self.tree.nodes), dtype=np.int32)
+        return self.leaf_quantiles(everything, np.array([self.level]))[..., 0]
+
+    def leaf_quantiles(self, leaves: np.ndarray, levels: np.ndarray) -> np.ndarray:
+        """Return what `predict` gives (leaves, outputs, levels) in these leaves."""
+        return self.tree.distribution(leaves, self.predictor.calibration).quantiles(levels)
+
+    def node_statistics(self, levels: np.ndarray | None) -> np.ndarray:
+        """Return quantiles (nodes, outputs, levels) of every node's rows, or else their means."""
+        tree = self.tree
+        return np.stack([tree.nodes.quantiles(y, tree.weights, levels) for y in tree.y.T], axis=1)
+
+    def impurity(self, loss: np.ndarray) -> np.ndarray:
+        """Convert losses to scikit-learn's impurity times the share of the total weight."""
+        scale = self.tree.scale
+        with np.errstate(over="ignore"):
+            return loss / self.loss_per_impurity / scale / (1 if self.level else scale)
 
 
 class Tree:
@@ -35,26 +73,31 @@ class Tree:
         What `predict` gives at a leaf, and the same statistic of a split's rows.
     """
 
-    def __init__(self, tree: FittedTree, schema: Schema) -> None:
-        self._tree, self._schema = tree, schema
-        nodes = tree.nodes
+    def __init__(self, state: TreeState, schema: Schema) -> None:
+        self._state, self._schema = state, schema
+        tree, nodes = state.tree, state.tree.nodes
         is_leaf = nodes.feature < 0
         self.node_count, self.n_leaves = len(nodes), int(is_leaf.sum())
         self.max_depth = int(nodes.depth.max())
         self.n_features, self.n_outputs = schema.n_features, tree.y.shape[1]
         self.children_left = _read_only(np.where(is_leaf, -1, np.arange(1, len(nodes) + 1)))
         self.children_right = _read_only(nodes.right.astype(np.intp))
-        self.feature = _read_only(nodes.feature.astype(np.intp))
-        self.threshold = _read_only(np.where(nodes.code_counts > 0, np.nan, nodes.threshold))
-        self.missing_go_to_left = _read_only(nodes.missing_left.astype(np.uint8))
+        feature, missing_left = nodes.feature.astype(np.intp), nodes.missing_left.astype(np.uint8)
+        is_set = (nodes.code_counts > 0) | (feature >= schema.n_features)
+        # A threshold on a statistic of the categories is a set of them too.
+        for added, (source, values) in enumerate(state.predictor.encoding.sources):
+            splits = nodes.feature == schema.n_features + added
+            feature[splits], missing_left[splits] = source, values[-1] <= nodes.threshold[splits]
+        self.feature, self.missing_go_to_left = _read_only(feature), _read_only(missing_left)
+        self.threshold = _read_only(np.where(is_set, np.nan, nodes.threshold))
         share = np.maximum(tree.share, 1e-300)
         with np.errstate(over="ignore"):
-            self.impurity = _read_only(tree.impurity(tree.loss / share))
+            self.impurity = _read_only(state.impurity(tree.loss / share))
         self.n_node_samples = _read_only(nodes.size.copy())
-        self.weighted_n_node_samples = _read_only(share * tree.total_weight)
+        self.weighted_n_node_samples = _read_only(share * state.total_weight)
         if tree.weights is None:  # whole numbers stay whole
             self.weighted_n_node_samples = _read_only(
-                nodes.size * (tree.total_weight / len(tree.y))
+                nodes.size * (state.total_weight / len(tree.y))
             )
 
     @cached_property
@@ -63,35 +106,35 @@ class Tree:
 
     @cached_property
     def value(self) -> np.ndarray:
-        tree = self._tree
-        values = tree.point[..., None].copy()
-        splits = np.flatnonzero(self.feature >= 0)
-        if len(splits):
-            values[splits] = tree.node_values(
-                splits, np.array([[tree.level]]) if tree.level else None
-            )
+        state = self._state
+        values = state.node_statistics(np.array([state.level]) if state.level else None)
+        values[self.feature < 0, :, 0] = state.point[self.feature < 0]
         return _read_only(values)
 
     @cached_property
     def _code_offsets(self) -> np.ndarray:
-        return offsets_of(self._tree.nodes.code_counts)
+        return offsets_of(self._state.tree.nodes.code_counts)
 
     def categories(self, node: int) -> list[Any]:
         """Return the categories that go the other way from missing values at a split.
 
         All others, seen in training or not, go where `missing_go_to_left` says.
         """
-        codes = self._tree.nodes.codes[self._code_offsets[node] : self._code_offsets[node + 1]]
+        nodes = self._state.tree.nodes
+        codes = nodes.codes[self._code_offsets[node] : self._code_offsets[node + 1]]
+        if nodes.feature[node] >= self.n_features:
+            listed, child = self._goes_left(node) != self.missing_go_to_left[node], node
+            while (parent := nodes.parent[child]) >= 0:  # those that never get here are left out
+                if self.feature[parent] == self.feature[node]:
+                    listed &= self._goes_left(parent) == (child == parent + 1)
+                child = parent
+            codes = np.flatnonzero(listed)
         return [self._schema.features[self.feature[node]].categories[code] for code in codes]
 
-
-def paths_to(nodes: Nodes, leaves: np.ndarray) -> sparse.csr_matrix:
-    """Return a (leaves, nodes) matrix that marks the way from the root to each leaf."""
-    offsets = offsets_of(nodes.depth[leaves] + 1)
-    path = _predictor.list_paths(nodes.parent, leaves, offsets)
-    return sparse.csr_matrix(
-        (np.ones(len(path), np.intp), path, offsets), (len(leaves), len(nodes))
-    )
+    def _goes_left(self, node: int) -> np.ndarray:
+        """Say for each category whether a split on one of their statistics sends it left."""
+        nodes, sources = self._state.tree.nodes, self._state.predictor.encoding.sources
+        return sources[nodes.feature[node] - self.n_features][1][:-1] <= nodes.threshold[node]
 
 
 def _read_only(array: np.ndarray) -> np.ndarray:

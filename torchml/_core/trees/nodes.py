@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 import torchml._predictor as _predictor
+from torchml._core.distributions.empirical import SortedSets, sort_within
 from torchml._core.saved import fetch_array
 
 LEAF = -2
@@ -104,6 +105,48 @@ class Nodes:
         leaves = np.flatnonzero(self.leaf_size)
         sums[leaves] = np.add.reduceat(values, self.offsets[leaves])
         return sums
+
+    def stand_ins(self, size: int) -> np.ndarray:
+        """Return for each leaf the node whose rows it is predicted from.
+
+        That is the lowest node at or above it that has at least `size` rows. For a negative
+        size it is the highest that has at most `-size`, which spares a small leaf that was split
+        off a large node.
+        """
+        is_large = self.size >= size if size > 0 else self.size.take(self.parent) > -size
+        return _predictor.nearest_marked(self.parent, is_large)
+
+    def quantiles(
+        self, values: np.ndarray, weights: np.ndarray | None, levels: np.ndarray | None
+    ) -> np.ndarray:
+        """Return quantiles (nodes, levels) of each node's values, which are listed leaf by leaf.
+
+        Without levels, return (nodes, 1) of their means.
+        """
+        if levels is None:
+            everything = np.arange(len(self), dtype=np.int32)
+            means = SortedSets.of(values, weights, self.offsets).means(everything)
+            return self.average_up(means, self.weigh(weights))[:, None]
+        values, weights = sort_within(values, weights, self.offsets)
+        weights = None if weights is None else weights.copy()
+        return _predictor.node_quantiles(
+            self.right, self.offsets, self.size, values.copy(), weights, levels
+        )
+
+    def weigh(self, weights: np.ndarray | None) -> np.ndarray:
+        """Return each node's sum of weights, which are listed leaf by leaf."""
+        return self.size * 1.0 if weights is None else self.add_up(self.sum_leaves(weights))
+
+    def average_up(self, values: np.ndarray, weight: np.ndarray) -> np.ndarray:
+        """Keep the leaves' values, and give each split the weighted mean of those below it."""
+        share = np.maximum(weight / weight[self.roots].max(), 1e-300)
+        with np.errstate(over="ignore"):
+            return np.where(self.feature < 0, values, self.add_up(values * share) / share)
+
+    def paths(self, leaves: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """List the nodes from the root to each leaf, and the offsets at which the paths start."""
+        offsets = offsets_of(self.depth[leaves] + 1)
+        return _predictor.list_paths(self.parent, leaves, offsets), offsets
 
     def gains(self, loss: np.ndarray) -> np.ndarray:
         """Return how much each split lowers the loss; 0 at leaves and for mere rounding."""

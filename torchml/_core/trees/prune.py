@@ -45,7 +45,7 @@ def best_first_splits(nodes: Nodes, loss: np.ndarray, max_leaves: int) -> np.nda
 
 def paying_splits(nodes: Nodes, loss: np.ndarray, cost: float) -> np.ndarray:
     """Mark the splits that minimal cost-complexity pruning keeps."""
-    return _predictor.splits_that_pay(nodes.right, nodes.gains(loss) - cost * (1 + 1e-12))
+    return _predictor.splits_that_pay(nodes.right, nodes.gains(loss), cost)
 
 
 def pruning_path(nodes: Nodes, loss: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

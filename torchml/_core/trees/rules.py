@@ -4,6 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from torchml._core.trees.kernels import criterion
+from torchml._core.trees.presort import SortedRows
+
+UNLIMITED = 2**31 - 1
+
 
 @dataclass(frozen=True)
 class Rules:
@@ -11,18 +16,37 @@ class Rules:
 
     pinball: bool
     levels: np.ndarray
-    random_thresholds: bool
-    shuffle: bool
-    max_depth: int
-    min_split: int
-    min_leaf: int
-    max_features: int
-    min_leaf_weight: float
-    min_gain: float
-    min_significance: float
     scale: float
-    max_leaves: int | None
-    split_cost: float
+    min_leaf: int
+    min_split: int
+    max_features: int
+    random_thresholds: bool = False
+    shuffle: bool = True
+    max_depth: int = UNLIMITED
+    min_leaf_weight: float = 0.0
+    min_gain: float = 0.0
+    max_leaves: int | None = None
+    split_cost: float = 0.0
+
+    @classmethod
+    def of(
+        cls,
+        sample: SortedRows,
+        levels: tuple[float, ...] | None,
+        min_leaf: int,
+        feature_share: float = 1.0,
+        random_thresholds: bool = False,
+    ) -> "Rules":
+        """Return the rules for the pinball loss at these levels, or else the squared error."""
+        return cls(
+            pinball=levels is not None,
+            levels=np.sort(levels or [0.5]),
+            scale=criterion.scale_for(max(sample.y.max(), -sample.y.min())),
+            min_leaf=min_leaf,
+            min_split=2 * min_leaf,
+            max_features=max(1, int(feature_share * len(sample.features))),
+            random_thresholds=random_thresholds,
+        )
 
     def reweighed(self, factor: float) -> "Rules":
         """Return the same rules for a sample with so many times the total weight."""

@@ -1,18 +1,38 @@
 """From an estimator's parameters to the rules that the grower follows."""
 
 import math
+from dataclasses import replace
+from functools import cache
 from numbers import Integral
 from typing import Any
 
-import numpy as np
+import joblib
+from joblib.parallel import get_active_backend
 
-from torchml._core.trees.kernels import criterion
 from torchml._core.trees.presort import SortedRows
-from torchml._core.trees.rules import Rules
+from torchml._core.trees.rules import UNLIMITED, Rules
 from torchml._inputs import check_integer, check_levels, check_option, check_real, rows_in_share
 
 CRITERIA = ("quantile", "absolute_error", "squared_error")
-UNLIMITED = 2**31 - 1
+
+_count_cores = cache(joblib.cpu_count)
+
+
+def count_threads(n_jobs: Any, default: int) -> int:
+    """Read `n_jobs` as scikit-learn does: -1 is all cores, -2 all but one, and None asks joblib."""
+    if n_jobs is None:
+        backend, n_jobs = get_active_backend()
+        if n_jobs is None:  # the cores are taken already inside a worker of a parallel search
+            n_jobs = 1 if backend.nesting_level else default
+    elif check_integer(n_jobs, "n_jobs", -(2**15), 2**15) == 0:
+        raise ValueError("n_jobs must not be 0.")
+    return int(n_jobs) if n_jobs > 0 else max(_count_cores() + 1 + int(n_jobs), 1)
+
+
+def tunes_itself(model: Any) -> bool:
+    """Whether `min_samples_leaf` is "auto"."""
+    given = model.min_samples_leaf
+    return isinstance(given, str) and bool(check_option(given, "min_samples_leaf", ["auto"]))
 
 
 def trained_levels(model: Any) -> tuple[float, ...] | None:
@@ -32,50 +52,32 @@ def loss_per_impurity(model: Any, total_weight: float, n_outputs: int) -> float:
 
 
 def read_rules(
-    model: Any,
-    sample: SortedRows,
-    *,
-    random_thresholds: bool,
-    shuffle: bool,
-    auto_leaf: int,
-    auto_significance: float,
+    model: Any, sample: SortedRows, *, random_thresholds: bool, shuffle: bool, auto_leaf: int
 ) -> Rules:
-    """Check the parameters that trees and forests share, and settle them for one sample.
-
-    The last two arguments say what `min_samples_leaf="auto"` means to this model.
-    """
+    """Check the parameters that trees and forests share, and settle them for a table's rows."""
     levels = trained_levels(model)
     n_outputs, n_rows = sample.y.shape
-    n_features = len(sample.features)
-    auto = isinstance(model.min_samples_leaf, str)
-    if auto:
-        check_option(model.min_samples_leaf, "min_samples_leaf", ["auto"])
-    min_leaf = (
-        auto_leaf if auto else row_count(model.min_samples_leaf, "min_samples_leaf", 1, n_rows)
-    )
+    n_features, min_leaf = len(sample.features), auto_leaf
+    if not tunes_itself(model):
+        min_leaf = row_count(model.min_samples_leaf, "min_samples_leaf", 1, n_rows)
     min_split = row_count(model.min_samples_split, "min_samples_split", 2, n_rows)
     max_features = _feature_count(model.max_features, n_features)
     leaf_share = check_real(model.min_weight_fraction_leaf, "min_weight_fraction_leaf", 0.0, 0.5)
-    scale = criterion.scale_for(max(sample.y.max(), -sample.y.min()))
-    total_weight = sample.total_weight
+    plain = Rules.of(sample, levels, min_leaf, random_thresholds=random_thresholds)
+    scale, total_weight = plain.scale, sample.total_weight
 
     def as_loss(name: str) -> float:
         impurity = check_real(getattr(model, name), name) * scale * (1 if levels else scale)
         return impurity * loss_per_impurity(model, total_weight, n_outputs)
 
-    return Rules(
-        pinball=levels is not None,
-        levels=np.sort(levels or [0.5]),
-        random_thresholds=random_thresholds,
+    return replace(
+        plain,
         shuffle=shuffle or max_features < n_features,
         max_depth=_limit(model.max_depth, "max_depth", 1) or UNLIMITED,
         min_split=max(min_split, 2 * min_leaf),
-        min_leaf=min_leaf,
         max_features=max_features,
         min_leaf_weight=leaf_share * total_weight * (1 - 1e-12),
         min_gain=as_loss("min_impurity_decrease"),
-        min_significance=auto_significance if auto else 0.0,
-        scale=scale,
         max_leaves=_limit(model.max_leaf_nodes, "max_leaf_nodes", 2),
         split_cost=as_loss("ccp_alpha"),
     )

@@ -1,0 +1,24 @@
+"""What a model predicts: a distribution for each row and output."""
+
+from torchml._core.distributions.base import Distribution
+from torchml._core.distributions.combined import Blockwise, Joint, Stacked
+from torchml._core.distributions.empirical import Empirical, Errors, SortedSets
+from torchml._core.distributions.mixture import LeafMixture, Mixture
+from torchml._core.distributions.transforms import Blend, Clipped, Recalibrated, Shifted, Spliced
+
+__all__ = [
+    "Blend",
+    "Blockwise",
+    "Clipped",
+    "Distribution",
+    "Empirical",
+    "Errors",
+    "Joint",
+    "LeafMixture",
+    "Mixture",
+    "Recalibrated",
+    "Shifted",
+    "SortedSets",
+    "Spliced",
+    "Stacked",
+]

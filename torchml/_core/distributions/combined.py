@@ -1,0 +1,89 @@
+"""Distributions side by side: one for each output, or for each block of rows."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from torchml._core.distributions.base import Distribution
+from torchml._core.threads import map_blocks
+
+# Asks one part. The second argument cuts that part's share out of an array of the whole shape.
+Question = Callable[[Distribution, Callable[[np.ndarray], np.ndarray]], np.ndarray]
+
+
+class Combined(Distribution):
+    """Hands each question on to its parts, so that each answers in its own best way."""
+
+    @abstractmethod
+    def _ask(self, question: Question) -> np.ndarray:
+        """Join the answers of the parts."""
+
+    def quantiles(self, levels: np.ndarray) -> np.ndarray:
+        if levels.ndim == 1:
+            return self._ask(lambda part, _: part.quantiles(levels))
+        return self._ask(lambda part, own: part.quantiles(own(levels)))
+
+    def mean(self, low: float = 0.0, high: float = 1.0) -> np.ndarray:
+        return self._ask(lambda part, _: part.mean(low, high))
+
+    def cdf(self, y: np.ndarray) -> np.ndarray:
+        return self._ask(lambda part, own: part.cdf(own(y)))
+
+    def sample(self, uniform: np.ndarray) -> np.ndarray:
+        return self._ask(lambda part, own: part.sample(own(uniform)))
+
+    def locate(self, y: np.ndarray) -> np.ndarray:
+        return self._ask(lambda part, own: part.locate(own(y)))
+
+
+class Stacked(Combined):
+    """Distributions (rows, outputs), from one distribution (rows,) for each output."""
+
+    def __init__(self, parts: Sequence[Distribution]) -> None:
+        self.parts, self.shape = parts, (*parts[0].shape, len(parts))
+
+    def _ask(self, question: Question) -> np.ndarray:
+        if len(self.parts) == 1:
+            return question(self.parts[0], lambda array: array[:, 0])[:, None]
+
+        def ask(output: int) -> np.ndarray:
+            return question(self.parts[output], lambda array: array[:, output % array.shape[1]])
+
+        return np.stack([ask(output) for output in range(len(self.parts))], axis=1)
+
+
+class Joint(Stacked):
+    """Outputs that depend on each other. `draw` turns uniform (rows, n) into (rows, outputs, n)."""
+
+    def __init__(
+        self, parts: Sequence[Distribution], draw: Callable[[np.ndarray], np.ndarray]
+    ) -> None:
+        super().__init__(parts)
+        self.draw = draw
+
+    def sample(self, uniform: np.ndarray) -> np.ndarray:
+        return self.draw(uniform[:, 0])
+
+
+class Blockwise(Combined):
+    """Distributions that are made a block of rows at a time, on threads.
+
+    That keeps a block's work in the cache, its memory bounded, and Ctrl-C quick.
+    """
+
+    def __init__(
+        self,
+        make: Callable[[slice], Distribution],
+        shape: tuple[int, ...],
+        rows_per_block: int,
+        n_threads: int,
+    ) -> None:
+        self.make, self.shape = make, shape
+        self.rows_per_block, self.n_threads = rows_per_block, n_threads
+
+    def _ask(self, question: Question) -> np.ndarray:
+        def ask(rows: slice) -> np.ndarray:
+            return question(self.make(rows), lambda array: array[rows] if len(array) > 1 else array)
+
+        return map_blocks(ask, self.shape[0], self.rows_per_block, self.n_threads)

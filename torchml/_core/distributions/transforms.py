@@ -1,0 +1,102 @@
+"""Distributions that are made from the quantiles of others."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from torchml._core.distributions.base import Distribution
+
+
+class Shifted(Distribution):
+    """A centre for each row, plus an error."""
+
+    def __init__(self, centre: Any, errors: Distribution) -> None:
+        self.centre, self.errors, self.shape = centre, errors, tuple(centre.shape)
+
+    def quantiles(self, levels: np.ndarray) -> np.ndarray:
+        return self._add(self.errors.quantiles(levels))
+
+    def mean(self, low: float = 0.0, high: float = 1.0) -> np.ndarray:
+        return self._add(self.errors.mean(low, high)[..., None])[..., 0]
+
+    def sample(self, uniform: np.ndarray) -> np.ndarray:
+        return self._add(self.errors.sample(uniform))
+
+    @np.errstate(over="ignore")
+    def _add(self, errors: np.ndarray) -> np.ndarray:
+        return self.centre[..., None] + errors
+
+
+class Clipped(Distribution):
+    """A distribution that is kept between two values, and then divided by `scale`."""
+
+    def __init__(self, inner: Distribution, limits: np.ndarray, scale: float = 1.0) -> None:
+        self.inner, self.limits, self.scale, self.shape = inner, limits, scale, inner.shape
+
+    def quantiles(self, levels: np.ndarray) -> np.ndarray:
+        found = self.inner.quantiles(levels)
+        np.minimum(np.maximum(found, self.limits[0], out=found), self.limits[1], out=found)
+        return found if self.scale == 1 else found / self.scale
+
+
+class Blend(Distribution):
+    """A weighted average of quantiles, level by level."""
+
+    def __init__(self, parts: Sequence[Distribution], shares: Sequence[float]) -> None:
+        self.parts, self.shares, self.shape = parts, shares, parts[0].shape
+
+    def quantiles(self, levels: np.ndarray) -> np.ndarray:
+        found = np.array([part.quantiles(levels) for part in self.parts])
+        blend = sum(share * part for share, part in zip(self.shares, found, strict=True))
+        # Where the parts agree on a tied target, rounding must not move the blend off it.
+        return np.clip(blend, found.min(axis=0), found.max(axis=0))
+
+
+class Recalibrated(Distribution):
+    """Answers level `knots[j]` with the inner quantile at `levels[j]`, plus `offsets[j]`.
+
+    Between knots the level is interpolated, and the offset is that of the nearest knot.
+    """
+
+    def __init__(
+        self, inner: Distribution, knots: np.ndarray, levels: np.ndarray, offsets: np.ndarray
+    ) -> None:
+        self.inner, self.shape = inner, inner.shape
+        self.knots, self.levels, self.offsets = knots, levels, offsets
+
+    def quantiles(self, levels: np.ndarray) -> np.ndarray:
+        # As a change, so that a level between knots that stayed put keeps every bit.
+        change = np.interp(levels, self.knots, self.levels - self.knots)
+        found = self.inner.quantiles(np.minimum(np.maximum(levels + change, 0), 1))
+        if self.offsets[0] or self.offsets[-1]:
+            with np.errstate(over="ignore"):
+                found += self.offsets[(self.knots[:-1] + self.knots[1:]).searchsorted(2 * levels)]
+        return found
+
+
+class Spliced(Distribution):
+    """Takes the levels from `edges[i]` to `edges[i + 1]` from `parts[i]`.
+
+    The `anchor` part stands as it is. Each other part is kept from crossing those nearer to it.
+    """
+
+    def __init__(self, parts: Sequence[Distribution], edges: Sequence[float], anchor: int) -> None:
+        self.parts, self.edges, self.anchor, self.shape = parts, edges, anchor, parts[0].shape
+
+    def quantiles(self, levels: np.ndarray) -> np.ndarray:
+        found = self._within(self.anchor, levels)
+        for i in range(self.anchor + 1, len(self.parts)):
+            if (is_above := levels > self.edges[i]).any():
+                np.maximum(found, self._within(i, levels), out=found, where=is_above)
+        for i in range(self.anchor - 1, -1, -1):
+            if (is_below := levels < self.edges[i + 1]).any():
+                np.minimum(found, self._within(i, levels), out=found, where=is_below)
+        return found
+
+    def _within(self, i: int, levels: np.ndarray) -> np.ndarray:
+        levels = np.minimum(np.maximum(levels, self.edges[i]), self.edges[i + 1])
+        if levels.ndim > 1 or len(levels) < 16:
+            return self.parts[i].quantiles(levels)
+        distinct, places = np.unique(levels, return_inverse=True)
+        return self.parts[i].quantiles(distinct).take(places, -1)

@@ -1,0 +1,1 @@
+"""Whole fits as plain functions: grow, choose by held-out loss, and calibrate."""

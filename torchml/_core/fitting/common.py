@@ -1,0 +1,48 @@
+"""Steps that the fits of trees, forests and stacks share."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from torchml import _predictor
+from torchml._core.fitting.categories import CategoryEncoder
+from torchml._core.learner import Learner
+from torchml._core.robust import typical_size
+from torchml._core.trees.training import TrainingRows
+from torchml._core.validation.folds import Fold, cross_validation_folds
+from torchml._core.validation.novelty import ignored_features
+from torchml._core.validation.trials import FoldTrial
+
+# Fits a learner to some rows of an encoded table.
+Fit = Callable[[TrainingRows, np.ndarray], Learner]
+
+
+def with_equal_outputs(table: TrainingRows) -> TrainingRows:
+    """Let splits see each output in units of its own spread, so that all count alike."""
+    if table.y.shape[1] == 1:
+        return table
+    y = table.y[table.weighted] / 2
+    scales = np.array([typical_size(column - np.median(column)) for column in y.T])
+    # Dividing by less could overflow.
+    return replace(table, output_scales=np.maximum(scales, np.abs(table.y).max(axis=0) / 1e300))
+
+
+def draw_folds(table: TrainingRows, enough: int, random: np.random.Generator) -> list[Fold]:
+    """Return folds of rows like those that the model will meet: any row, or a new cluster."""
+    return cross_validation_folds(table.weighted, table.clusters_of(table.weighted), enough, random)
+
+
+def run_trials(
+    encoder: CategoryEncoder, features: tuple[int, ...], fit: Fit, folds: Sequence[Fold]
+) -> list[FoldTrial]:
+    """Fit without each fold. Its targets reach no statistic of the categories either."""
+    tables = (encoder.encode(features, fold.fitted) for fold in folds)
+    return [
+        FoldTrial(fit(table, fold.fitted), table, fold)
+        for table, fold in zip(tables, folds, strict=True)
+    ]
+
+
+def feature_digests(table: TrainingRows) -> np.ndarray:
+    return _predictor.hash_features(table.X, ignored_features(table))

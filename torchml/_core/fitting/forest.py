@@ -1,0 +1,127 @@
+"""Fit a forest: plainly, or with node sizes and quantiles that held-out rows choose."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from torchml._core.fitting.categories import CategoryEncoder
+from torchml._core.fitting.common import (
+    draw_folds,
+    feature_digests,
+    run_trials,
+    with_equal_outputs,
+)
+from torchml._core.learner import ALL_ROWS, LEAVES
+from torchml._core.losses import row_losses
+from torchml._core.predictor import Predictor, plain_level
+from torchml._core.trees.bagging import Bagged, grow_forest
+from torchml._core.trees.forest import Forest
+from torchml._core.trees.presort import SortedRows
+from torchml._core.trees.rules import Rules
+from torchml._core.trees.training import TrainingRows
+from torchml._core.validation.folds import MOST_HELD_OUT, at_most
+from torchml._core.validation.intervals import ENOUGH_ROWS, calibrate_intervals
+from torchml._core.validation.quantiles import band_of, calibrate_quantiles
+from torchml._core.validation.selection import simplest_within_noise
+from torchml._core.validation.trials import HeldOut, OutOfBagTrial, Trial
+
+AUTO_LEAF = 2  # rows; larger nodes then stand in for the leaves, as held-out loss decides
+NODE_SIZES = (ALL_ROWS, 1000, 300, 100, 30, 10, LEAVES)
+JUDGING_ROWS = 4000  # that choose the node sizes and calibrate the quantiles
+TRIAL_TREES = 50  # fewer are noisier than the whole forest, and would widen its intervals
+PILOT_TREES, PILOT_ROWS, PILOT_SIZES = 16, 2000, (ALL_ROWS, 100, 10, LEAVES)
+
+
+@dataclass(frozen=True)
+class ForestPlan:
+    """How to grow a forest on any encoding of a table."""
+
+    rules_for: Callable[[SortedRows], Rules]
+    levels: tuple[float, ...] | None
+    draws: float | None  # for each row, with replacement; None takes each row once
+    seed: int
+
+    def grow(
+        self,
+        indices: range,
+        table: TrainingRows,
+        rows: np.ndarray,
+        report: Callable[[int], object] = lambda _: None,
+        earlier: Sequence[Bagged] = (),
+    ) -> Forest:
+        """Grow these trees on some rows of a table, after any earlier ones."""
+        bagging = table.bagging(self.rules_for(table.sorted), self.seed, self.draws, rows)
+        trees = grow_forest(bagging, indices, table.n_threads, report)
+        return Forest(Bagged.join([*earlier, *trees]), table.y, table.weights)
+
+
+def choose_encoding(encoder: CategoryEncoder, plan: ForestPlan) -> tuple[int, ...]:
+    """Return the features whose encoding gives small forests the least held-out loss."""
+    table, random = encoder.table, np.random.default_rng(plan.seed)
+    if len(encoder.choices) == 1 or not (folds := draw_folds(table, PILOT_ROWS, random)):
+        return ()
+
+    def attempt(features: tuple[int, ...]) -> tuple[float, None]:
+        trials = run_trials(encoder, features, partial(plan.grow, range(PILOT_TREES)), folds)
+        held_out = HeldOut.of(table, trials).at_most(JUDGING_ROWS, np.random.default_rng(0))
+        return calibrate_quantiles(held_out, PILOT_SIZES, plan.levels or (), 0.5).loss, None
+
+    return encoder.choose(attempt)[0]
+
+
+def fit_forest(
+    table: TrainingRows,
+    plan: ForestPlan,
+    n_trees: int,
+    tune: bool,
+    report: Callable[[int], object],
+    earlier: Predictor[Forest] | None = None,
+) -> tuple[Predictor[Forest], int]:
+    """Return the predictor, and the size of the nodes that its plain prediction comes from."""
+    table = replace(with_equal_outputs(table) if tune else table, y=table.y.copy())
+    encoder, random = CategoryEncoder(table, plan.seed), np.random.default_rng(plan.seed)
+    if earlier is not None:
+        features = tuple(earlier.encoding.tables)
+    else:
+        features = choose_encoding(encoder, plan) if tune else ()
+    encoded = encoder.encode(features, table.weighted)
+    indices = range(earlier.learner.n_trees if earlier else 0, n_trees)
+    forest = plan.grow(
+        indices, encoded, table.weighted, report, [earlier.learner.trees] if earlier else []
+    )
+
+    smaller = range(min(n_trees, max(n_trees // 3, TRIAL_TREES)))
+    run = partial(run_trials, encoder, features, partial(plan.grow, smaller))
+    trials: list[Trial]
+    # An out-of-bag row's target would reach the trees through the statistics of its category.
+    if plan.draws is not None and plan.draws < 2 and not features:
+        trials = [OutOfBagTrial(forest, table, at_most(table.weighted, MOST_HELD_OUT, random))]
+    else:
+        trials = [*run(draw_folds(table, JUDGING_ROWS if tune else ENOUGH_ROWS, random))]
+    calibration, size = None, LEAVES
+    if tune and len(held_out := HeldOut.of(table, trials).at_most(JUDGING_ROWS, random)):
+        level = plain_level(plan.levels)
+        calibration, _ = calibrate_quantiles(held_out, NODE_SIZES, plan.levels or (), level or 0.5)
+        size = int(calibration.sizes[0, band_of(level)]) if level else _choose_mean_size(held_out)
+    found = calibrate_intervals(table, trials, run, calibration, feature_digests(table), random)
+    return Predictor(encoded.encoding, forest, calibration, *found), size
+
+
+def _choose_mean_size(held_out: HeldOut) -> int:
+    table = held_out.table
+    unit = np.abs(table.scaled_y[table.weighted]).max() or 1
+
+    def losses_by_size(forest: Forest, leaves: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        means = np.stack(
+            [
+                [forest.means(leaves, i, size) for size in NODE_SIZES]
+                for i in range(forest.n_outputs)
+            ],
+            axis=-1,
+        )
+        means = means if table.output_scales is None else means / table.output_scales
+        return row_losses(table.scaled_y[rows] / unit, means[..., None] / unit, None).sum(-1).T
+
+    return NODE_SIZES[simplest_within_noise(held_out.map(losses_by_size).T, held_out)]

@@ -1,0 +1,50 @@
+"""Bounds on the say that one wild target or one very heavy row has in choices for all rows."""
+
+import numpy as np
+
+# A deviation is wild beyond so many times the size that this share of them stay within.
+WILD_FACTOR, USUAL_SHARE = 3, 0.95
+
+
+def clip_wild(deviations: np.ndarray, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+    """Pull in the deviations that are far larger than nearly all those of some rows."""
+    most = _wild_size(deviations[rows])
+    return deviations.clip(-most, most)
+
+
+def damp_wild(deviations: np.ndarray) -> np.ndarray:
+    """Leave deviations alone up to twice that size. Beyond it, the wilder the smaller."""
+    most = 2 * _wild_size(deviations)
+    is_wild, damped = np.abs(deviations) > most, deviations.copy()
+    damped[is_wild] = most / deviations[is_wild] * most
+    return damped
+
+
+def _wild_size(deviations: np.ndarray) -> float:
+    sizes = np.abs(deviations[deviations != 0])
+    rank = int(USUAL_SHARE * (len(sizes) - 1))
+    return WILD_FACTOR * float(np.partition(sizes, rank)[rank]) if len(sizes) else 0.0
+
+
+def typical_size(deviations: np.ndarray) -> float:
+    """Return the mean size of deviations, wild ones pulled in; 1 if all are zero."""
+    return float((np.abs(clip_wild(deviations)) / len(deviations)).sum()) or 1.0
+
+
+def tempered(weights: np.ndarray) -> np.ndarray:
+    """Return shares of the weight, of which none is much over 1 / √n (Ionides, 2008).
+
+    Trees are fitted to the weights as given. But a choice that is made for all rows, such as a
+    leaf size or an interval's width, would be made for one alone if that held most of the weight.
+    """
+    if not len(weights):
+        return weights
+    rising = np.sort(weights)
+    totals_if_cut = rising.cumsum() + rising * np.arange(len(rising))[::-1]
+    is_modest = rising * np.sqrt(len(rising)) <= totals_if_cut * (1 + 1e-9)
+    if not is_modest.all():
+        # The limit at which the heavy rows have just that share each.
+        n_kept = int(is_modest.argmin())
+        room = np.sqrt(len(rising)) - (len(rising) - n_kept)
+        weights = np.minimum(weights, rising[:n_kept].sum() / room)
+    return weights / weights.sum()

@@ -1,0 +1,199 @@
+"""A fitted forest: its trees, and the training rows that their nodes point to."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from torchml import _predictor
+from torchml._core import Features
+from torchml._core.distributions import (
+    Distribution,
+    Empirical,
+    Joint,
+    LeafMixture,
+    Mixture,
+    SortedSets,
+)
+from torchml._core.distributions.calibrated import QuantileCalibration
+from torchml._core.learner import ALL_ROWS, LEAVES, Learner
+from torchml._core.saved import HUGE, fetch_array, fetch_targets, fetch_within
+from torchml._core.trees.bagging import Bagged
+from torchml._core.trees.importance import out_of_bag_gains
+from torchml._core.trees.nodes import Nodes
+
+# Rows are predicted in blocks of about this many leaves: small enough for the cache and Ctrl-C.
+LEAVES_PER_BLOCK = 2**17
+# Of large nodes, all the trees together read about this many rows for each row predicted.
+ROWS_READ = 6400
+ROW_NUMBERS = -1  # in place of an output: a distribution of the training rows themselves
+
+
+@dataclass(frozen=True, eq=False)
+class Forest(Learner):
+    """Places are leaves (rows, trees), in which -1 leaves a tree out."""
+
+    trees: Bagged
+    y: np.ndarray  # (rows, outputs)
+    weights: np.ndarray | None
+    _kept: dict[tuple[Any, ...], Any] = field(default_factory=dict, init=False)
+
+    @property
+    def n_outputs(self) -> int:
+        return self.y.shape[1]
+
+    @property
+    def n_trees(self) -> int:
+        return len(self.trees.nodes.roots)
+
+    @cached_property
+    def rows_per_block(self) -> int:
+        leaf_size = len(self.trees.members) / len(self.trees.nodes)
+        return int(LEAVES_PER_BLOCK / self.n_trees / max(leaf_size / 100, 1)) + 1
+
+    @cached_property
+    def masses(self) -> np.ndarray:
+        """The weight of each of `trees.members` in its tree."""
+        members, counts = self.trees.members, self.trees.counts
+        return counts * (1.0 if self.weights is None else self.weights.take(members))
+
+    def locate(self, X: Features) -> np.ndarray:
+        nodes = self.trees.nodes
+        return nodes.router.leaves(X, nodes.roots)
+
+    def out_of_bag_leaves(self, rows: np.ndarray | None = None) -> np.ndarray:
+        """Return these training rows' leaves in the trees that did not draw them, and else -1."""
+        trees, n_rows = self.trees, len(self.y)
+        rows = np.arange(n_rows, dtype=np.int32) if rows is None else rows.astype(np.int32)
+        return _predictor.out_of_bag_leaves(
+            trees.out_of_bag, trees.members, trees.nodes.offsets, trees.nodes.roots, n_rows, rows
+        )
+
+    def without_out_of_bag(self) -> "Forest":
+        """Return the same forest, without the leaves that only training rows need."""
+        return replace(self, trees=self.trees._replace(out_of_bag=np.empty(0, np.int32)))
+
+    def candidate(self, places: np.ndarray, output: int, size: int) -> Distribution:
+        if size == LEAVES:
+            return LeafMixture(
+                self._keep(self._mix_leaves, output), places, partial(self.means, places, output)
+            )
+        if size == ALL_ROWS:
+            # Set 1 is empty, for the rows that no tree is left for.
+            is_lost = places.max(axis=1) < 0
+            return Empirical(self._keep(self._sort_drawn, output), is_lost.astype(np.int32))
+        return Mixture(self._keep(self._mix_nodes, output), self._stand_ins(places, size))
+
+    def distribution(
+        self, places: np.ndarray, calibration: QuantileCalibration | None
+    ) -> Distribution:
+        if calibration is not None:
+            return super().distribution(places, calibration)
+        parts = [self.candidate(places, output, LEAVES) for output in range(self.n_outputs)]
+        return Joint(parts, partial(self._draw_rows, places))
+
+    def means(self, leaves: np.ndarray, output: int, size: int = LEAVES) -> np.ndarray:
+        """Return the means (rows,) that nodes of this size give."""
+        by_node = self._keep(self._leaf_means if size == LEAVES else self._node_means, output)
+        means = _predictor.average_leaves(self._stand_ins(leaves, size), by_node)
+        return self._within_targets(means, output)
+
+    def neighbors(self, leaves: np.ndarray, size: int, most: int) -> np.ndarray:
+        """Return (rows, 2, most): the training rows that weigh most, and their shares."""
+        mix = self._mix_leaves if size == LEAVES else self._mix_nodes
+        rows, weights = self._keep(mix, ROW_NUMBERS).heaviest(self._stand_ins(leaves, size), most)
+        return np.stack([rows, weights / self.n_trees], axis=1)
+
+    def feature_gains(self, levels: tuple[float, ...] | None, held_out: bool) -> np.ndarray:
+        if held_out and len(self.trees.out_of_bag):
+            return self._keep(self._out_of_bag_gains, levels)
+        return self.trees.gains
+
+    def _keep(self, make: Any, argument: Any) -> Any:
+        """Call a method once for each argument."""
+        key = make.__name__, argument
+        if key not in self._kept:
+            self._kept[key] = make(argument)
+        return self._kept[key]
+
+    def _out_of_bag_gains(self, levels: tuple[float, ...] | None) -> np.ndarray:
+        return out_of_bag_gains(self, levels)
+
+    def _stand_ins(self, leaves: np.ndarray, size: int) -> np.ndarray:
+        return leaves if size == LEAVES else self._keep(self._list_stand_ins, size).take(leaves)
+
+    def _list_stand_ins(self, size: int) -> np.ndarray:
+        return np.append(self.trees.nodes.stand_ins(size), np.int32(-1))
+
+    def _draw_rows(self, leaves: np.ndarray, uniform: np.ndarray) -> np.ndarray:
+        rows = self.candidate(leaves, ROW_NUMBERS, LEAVES).quantiles(uniform)
+        return self.y[rows.astype(np.intp)].swapaxes(1, 2)
+
+    def _number_items(self, output: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return each row's place among the distinct targets, and those."""
+        column = np.arange(len(self.y), dtype=float) if output == ROW_NUMBERS else self.y[:, output]
+        values, items = np.unique(column, return_inverse=True)
+        return items.astype(np.int32), values
+
+    def _mix_leaves(self, output: int) -> _predictor.LeafMixture:
+        trees, items = self.trees, self._keep(self._number_items, output)
+        return _predictor.LeafMixture(
+            trees.nodes.offsets, trees.members, trees.counts, self.weights, *items
+        )
+
+    def _mix_nodes(self, output: int) -> _predictor.NodeMixture:
+        nodes, (items, values) = self.trees.nodes, self._keep(self._number_items, output)
+        return _predictor.NodeMixture(
+            *(nodes.offsets, nodes.size, self._node_masses, self.masses),
+            *(items.take(self.trees.members), values, max(ROWS_READ // self.n_trees, 32)),
+        )
+
+    def _sort_drawn(self, output: int) -> SortedSets:
+        is_drawn = np.zeros(len(self.y), bool)
+        is_drawn[self.trees.members] = True
+        y, weights = (
+            self.y[is_drawn, output],
+            None if self.weights is None else self.weights[is_drawn],
+        )
+        return SortedSets.of(y, weights, np.array([0, len(y), len(y)], np.int64))
+
+    @cached_property
+    def _node_masses(self) -> np.ndarray:
+        return self.trees.nodes.weigh(self.masses)
+
+    def _leaf_means(self, output: int) -> np.ndarray:
+        return self._within_targets(self._keep(self._mix_leaves, output).leaf_means(), output)
+
+    def _node_means(self, output: int) -> np.ndarray:
+        means = self.trees.nodes.average_up(self._keep(self._leaf_means, output), self._node_masses)
+        return self._within_targets(means, output)
+
+    @cached_property
+    def _limits(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.y.min(axis=0), self.y.max(axis=0)
+
+    def _within_targets(self, means: np.ndarray, output: int) -> np.ndarray:
+        """Rounding can carry a mean past the targets, and so past the largest float."""
+        return np.minimum(np.maximum(means, self._limits[0][output]), self._limits[1][output])
+
+    def export(self) -> dict[str, Any]:
+        arrays = self.trees._asdict()
+        return {**arrays.pop("nodes").export(), **arrays, "y": self.y, "weights": self.weights}
+
+    @classmethod
+    def restore(
+        cls, saved: dict[str, Any], category_counts: np.ndarray, n_outputs: int
+    ) -> "Forest":
+        nodes = Nodes.restore(saved, category_counts)
+        y, weights = fetch_targets(saved, None, n_outputs)
+        n_members = int(nodes.offsets[-1])
+        members = fetch_array(saved, "members", np.int32, (n_members,))
+        counts = fetch_array(saved, "counts", np.int32, (n_members,))
+        if members.min() < 0 or members.max() >= len(y) or counts.min() < 1:
+            raise ValueError("a leaf holds a row that is not there")
+        if weights is not None and not weights.take(members).all():
+            raise ValueError("a leaf holds a row without weight")
+        out_of_bag = fetch_array(saved, "out_of_bag", np.int32, (None,))  # checked where it is used
+        gains = fetch_within(saved, "gains", category_counts.shape, 0, HUGE)
+        return cls(Bagged(nodes, members, counts, out_of_bag, gains), y, weights)

@@ -1,0 +1,61 @@
+"""The rows that trees are fitted to."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from torchml._core import Features
+from torchml._core.trees.bagging import Bagging
+from torchml._core.trees.encoding import NO_ENCODING, CategoryEncoding
+from torchml._core.trees.presort import SortedRows, presort
+from torchml._core.trees.rules import Rules
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingRows:
+    """Checked arrays, and what is known of their features."""
+
+    X: Features  # with the features that `encoding` adds, as are the next two
+    category_counts: np.ndarray  # of each feature; 0 for those that are ordered
+    directions: np.ndarray  # of each feature's monotonic constraint
+    y: np.ndarray  # (rows, outputs)
+    weights: np.ndarray | None  # rescaled; None if all are equal
+    clusters: np.ndarray | None = None
+    unused: tuple[int, ...] = ()  # features that no split may use
+    encoding: CategoryEncoding = NO_ENCODING
+    output_scales: np.ndarray | None = None  # by which splits see y divided
+    n_threads: int = 1
+
+    @cached_property
+    def weighted(self) -> np.ndarray:
+        """The rows that have any weight. No others take part in a fit."""
+        return np.arange(len(self.y)) if self.weights is None else np.flatnonzero(self.weights)
+
+    @property
+    def scaled_y(self) -> np.ndarray:
+        return self.y if self.output_scales is None else self.y / self.output_scales
+
+    def presort(self) -> SortedRows:
+        sample = presort(
+            self.X, self.scaled_y, self.weights, self.category_counts > 0, self.n_threads
+        )
+        sample.features["direction"] = self.directions
+        for feature in (*self.unused, *self.encoding.tables):
+            sample.make_constant(feature)
+        return sample
+
+    @cached_property
+    def sorted(self) -> SortedRows:
+        """One presort for many trees, each of which must grow on its own `resample` of it."""
+        return self.presort()
+
+    def clusters_of(self, rows: np.ndarray) -> np.ndarray | None:
+        """Return the clusters of some rows, numbered from 0."""
+        if self.clusters is None:
+            return None
+        return np.unique(self.clusters[rows], return_inverse=True)[1]
+
+    def bagging(self, rules: Rules, seed: int, draws: float | None, rows: np.ndarray) -> Bagging:
+        """Plan a forest of some of these rows."""
+        return Bagging(self.sorted, rules, seed, draws, rows, self.clusters_of(rows))

@@ -1,0 +1,110 @@
+"""The ways in which a row can be new to a model, as far as the row itself shows them.
+
+Each way needs intervals of its own: a price that was seen a hundred times is known better than one
+for features never seen, and a store that was never seen is known least.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from torchml import _predictor
+from torchml._core import UNSEEN, Features
+from torchml._core.saved import fetch_array
+from torchml._core.trees.training import TrainingRows
+
+# The kinds of row. From UNSEEN_CATEGORY on, there is one for each of `Novelty.unseen_sets`.
+NEW_FEATURES, REPEATED_FEATURES, UNSEEN_CATEGORY = range(3)
+
+
+def category_keys(codes: np.ndarray) -> np.ndarray:
+    """Number categories from 1, with 0 for a missing value and -1 for an unseen one."""
+    return np.where(codes == UNSEEN, -1, np.nan_to_num(codes + 1)).astype(np.intp)
+
+
+def ignored_features(table: TrainingRows) -> np.ndarray:
+    """Mark the features that must not decide a row's kind, lest a constraint on them break."""
+    ignored = table.directions != 0
+    ignored[list(table.unused)] = True
+    return ignored
+
+
+def first_with_same_features(digests: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Return for each of some rows the first of them that repeats it, as a place among them.
+
+    This is the one meaning of a repeated row: equal features, whatever the targets.
+    """
+    return _predictor.first_equal(digests.take(rows))
+
+
+@dataclass(frozen=True, eq=False)
+class Novelty:
+    """What a model remembers of its training rows, to tell the kind of a row."""
+
+    repeated: np.ndarray  # the sorted digests of features that occurred more than once
+    ignored: np.ndarray  # for each feature, whether digests leave it out
+    seen: dict[int, np.ndarray]  # for each feature of categories, whether each key occurred
+
+    @classmethod
+    def of(cls, table: TrainingRows, digests: np.ndarray | None) -> "Novelty":
+        """Take note of a table that is not yet encoded. Without digests, no row is a repeat."""
+        rows, repeated = table.weighted, np.empty(0, np.uint64)
+        if digests is not None:
+            is_repeated = (
+                np.bincount(first_with_same_features(digests, rows), minlength=len(rows)) > 1
+            )
+            repeated = np.sort(digests.take(rows[is_repeated]))
+        seen = {}
+        for feature in np.flatnonzero(table.category_counts).tolist():
+            seen[feature] = np.zeros(table.category_counts[feature] + 2, bool)
+            seen[feature][category_keys(table.X[:, feature].take(rows))] = True
+        return cls(repeated, ignored_features(table), seen)
+
+    @cached_property
+    def unseen_sets(self) -> list[tuple[int, ...]]:
+        """Each feature of categories alone, then all, for rows that are new in more than one."""
+        return [(feature,) for feature in self.seen] + [tuple(self.seen)] * (len(self.seen) > 1)
+
+    @property
+    def n_kinds(self) -> int:
+        return UNSEEN_CATEGORY + len(self.unseen_sets)
+
+    def kinds(self, X: Features) -> np.ndarray | None:
+        """Return the kind of each row, or None if all are bound to be of the first."""
+        if not (self.seen or len(self.repeated)):
+            return None
+        kinds = np.full(X.shape[0], NEW_FEATURES)
+        if len(self.repeated):
+            digests = _predictor.hash_features(X, self.ignored)
+            nearest = self.repeated.take(self.repeated.searchsorted(digests), mode="clip")
+            kinds[nearest == digests] = REPEATED_FEATURES
+        if self.seen:
+            features, starts, seen = self._joined
+            keys = category_keys(X[:, features])
+            is_unseen = ~seen[starts + keys]
+            n_unseen = is_unseen.sum(axis=1)
+            kinds = np.where(n_unseen == 1, UNSEEN_CATEGORY + is_unseen.argmax(axis=1), kinds)
+            kinds[n_unseen > 1] = self.n_kinds - 1
+        return kinds
+
+    @cached_property
+    def _joined(self) -> tuple[list[int], np.ndarray, np.ndarray]:
+        """All of `seen` in one array. Key -1 reads the unused last place of the part before."""
+        sizes = [len(seen) for seen in self.seen.values()]
+        return list(self.seen), np.cumsum([0, *sizes[:-1]]), np.concatenate([*self.seen.values()])
+
+    def export(self) -> dict[str, Any]:
+        seen = {str(feature): seen for feature, seen in self.seen.items()}
+        return {"repeated": self.repeated.view(np.int64), "ignored": self.ignored, "seen": seen}
+
+    @classmethod
+    def restore(cls, saved: dict[str, Any], category_counts: np.ndarray) -> "Novelty":
+        seen = {}
+        for key in saved["seen"]:
+            if int(key) < 0 or not (count := int(category_counts[int(key)])):
+                raise ValueError("a feature that has no categories lists some")
+            seen[int(key)] = fetch_array(saved["seen"], key, np.bool_, (count + 2,))
+        repeated = fetch_array(saved, "repeated", np.int64, (None,)).view(np.uint64)
+        return cls(repeated, fetch_array(saved, "ignored", np.bool_, category_counts.shape), seen)

@@ -1,0 +1,95 @@
+"""Convert the fit in a file of an older format, so that models know only the newest layout.
+
+A migrated model gives the answers that it gave. It lacks every rule that came later.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from torchml._core.learner import LEAVES
+from torchml._core.validation.intervals import OFF_THE_STEP
+
+FORMAT_VERSION = 2
+
+Fit = dict[str, Any]
+
+# The forests of version 1's AutoQuantileForest, in order: their extra feature, and whether they
+# were fitted to residuals.
+_MEMBERS_1 = {
+    "extra": (None, False),
+    "random": (None, False),
+    "fine": ("trend", False),
+    "smooth": ("trend", False),
+    "correction": ("trend", True),
+    "residual": ("centre", True),
+    "coarse": ("centre", False),
+}
+
+
+def upgrade(version: int, name: str, fit: Fit) -> Fit:
+    """Return the fit of the named model, which was saved in this version, in the newest."""
+    for step in _STEPS[version - 1 :]:
+        fit = step(name, fit)
+    return fit
+
+
+def _from_1(name: str, fit: Fit) -> Fit:
+    fit = {**fit, "_header": {**fit["_header"], "is_amount": None}}
+    if name == "DecisionTreeRegressor":
+        intervals = {"concentration": fit["concentration"]}
+        return fit | _predictor_2(fit, intervals, len(fit["directions"]))
+    if name in ("RandomForestRegressor", "ExtraTreesRegressor"):
+        # Version 1 read a level that fell on a step as the value further out.
+        scores = fit["scores"]
+        scores = np.where(scores < 0, np.minimum(scores + OFF_THE_STEP, 0), scores)
+        predictor = _predictor_2(
+            _forest_2(fit), _intervals_2(scores, fit["ranks"]), len(fit["gains"])
+        )
+        return {"positions": None, **fit, **predictor, "node_size": LEAVES}
+    if name == "AutoQuantileForest":
+        outputs = fit["outputs"]
+        scores = [np.where(o["scores"] > 0, o["scores"] / o["scale"], o["scores"]) for o in outputs]
+        ranks = np.concatenate([output["ranks"] for output in outputs], axis=1)
+        learner = {"stacks": list(map(_stack_2, outputs)), "gains": fit["gains"]}
+        intervals = _intervals_2(np.concatenate(scores, axis=1), ranks)
+        return fit | _predictor_2(learner, intervals, len(fit["gains"]))
+    if name == "ConformalRegressor":
+        return {**fit, "clusters": None, "may_stop_at_zero": np.zeros(fit["y"].shape[1], bool)}
+    return fit
+
+
+def _predictor_2(learner: Fit, intervals: Fit, n_features: int) -> Fit:
+    novelty = {"repeated": np.empty(0, np.int64), "ignored": np.zeros(n_features, bool), "seen": {}}
+    parts = {"encoding": {}, "calibration": None, "novelty": novelty}
+    return {**parts, "learner": learner, "intervals": intervals}
+
+
+def _intervals_2(scores: np.ndarray, ranks: np.ndarray) -> Fit:
+    """`ranks` were running weights, in units of effective rows. No row was a repeat."""
+    count = float(ranks[0, 0, -1]) if ranks.size else 0.0
+    new = {"values": scores, "weights": np.diff(ranks, prepend=0), "count": count}
+    return {"scores": [new, {"values": scores[..., :0], "weights": None, "count": 0.0}]}
+
+
+def _forest_2(forest: Fit) -> Fit:
+    return {**forest, "out_of_bag": forest["outside"]}
+
+
+def _stack_2(stack: Fit) -> Fit:
+    members = [
+        {
+            "forest": _forest_2(stack["forests"][name]),
+            "extra": extra,
+            "on_residuals": on_residuals,
+            "centre_weight": stack["pulls"].get(name, 0.0),
+            "blend_weight": stack["shares"].get(name, 0.0),
+        }
+        for name, (extra, on_residuals) in _MEMBERS_1.items()
+        if name in stack["forests"]
+    ]
+    return {**stack, "members": members, "trend_weight": stack["pulls"]["trend"]}
+
+
+_STEPS: list[Callable[[str, Fit], Fit]] = [_from_1]

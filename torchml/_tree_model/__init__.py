@@ -1,0 +1,1 @@
+"""What the estimators that are made of trees share, between `Model` and the engine."""

@@ -1,0 +1,40 @@
+"""The base of every estimator whose fit is a `Predictor`."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.utils import Tags
+
+from torchml._core.distributions import Distribution
+from torchml._io.state import Fitted
+from torchml._tree_model.parameters import count_threads
+from torchml.model import Model
+
+
+class TreeModel(Model):
+    """The `state` of its fit has a `predictor`."""
+
+    n_jobs: int | None
+    _same_bits_in_any_batch = True
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        fitted = self._require_fit()
+        columns = [feature.column for feature in fitted.schema.features]
+        gains = np.bincount(columns, fitted.state.predictor.feature_gains(fitted.levels)).clip(0)
+        return gains / (gains.sum() or 1)
+
+    def _count_threads(self) -> int:
+        return count_threads(self.n_jobs, default=-1)
+
+    def _distribution(self, fitted: Fitted, X: Any) -> Distribution:
+        return fitted.state.predictor.distribution(fitted.schema.encode(X), self._count_threads())
+
+    def _predict_bounds(self, fitted: Fitted, X: Any, below: float, above: float) -> Any:
+        features, n_threads = fitted.schema.encode(X), self._count_threads()
+        return fitted.state.predictor.bounds(features, below, above, n_threads).transpose(2, 0, 1)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags

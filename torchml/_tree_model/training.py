@@ -1,0 +1,43 @@
+"""From the arguments of `fit` to the rows that the engine takes."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from torchml._core.trees.presort import tame_weights
+from torchml._core.trees.training import TrainingRows
+from torchml._inputs import Schema, Target, check_sample_weight, check_targets
+from torchml._inputs.groups import read_groups
+from torchml._io.state import Fitted
+from torchml._torch.ends import EndRules
+
+
+class Training(NamedTuple):
+    """Checked training data."""
+
+    schema: Schema
+    target: Target
+    table: TrainingRows
+    total_weight: float  # in the user's units
+
+    @classmethod
+    def read(cls, X: Any, y: Any, sample_weight: Any, clusters: Any, n_threads: int) -> "Training":
+        schema, features = Schema.learn(X)
+        targets, target = check_targets(y, features.shape[0])
+        weights = check_sample_weight(sample_weight, len(targets))
+        with np.errstate(over="ignore"):
+            total = float(len(targets) if weights is None else weights.sum())
+        table = TrainingRows(
+            features,
+            schema.category_counts,
+            np.zeros(schema.n_features, np.int8),
+            targets,
+            tame_weights(weights),
+            None if clusters is None else read_groups(clusters, len(targets))[1],
+            n_threads=n_threads,
+        )
+        return cls(schema, target, table, total)
+
+    def fitted(self, state: Any, levels: tuple[float, ...] | None) -> Fitted:
+        ends = EndRules.of(self.table.y, self.table.weights)
+        return Fitted(self.schema, self.target, state, levels, ends)

@@ -1,0 +1,77 @@
+"""The model inside a `ConformalRegressor`: a torchml model, any other regressor, or a pipeline."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import sklearn
+import torch
+from sklearn.pipeline import Pipeline
+
+from torchml._inputs import Schema, as_numbers
+from torchml._inputs.arrays import as_array, as_csr, is_sparse
+from torchml._inputs.columns import NUMBER
+from torchml._inputs.schema import read_names
+from torchml._inputs.tables import as_table
+from torchml.model import Model
+
+
+@dataclass(frozen=True, eq=False)
+class Inner:
+    """An estimator, seen as the transformers that come first and the regressor that ends it."""
+
+    estimator: Any
+
+    @cached_property
+    def _pipelines(self) -> list[Pipeline]:
+        """The estimator and those that it ends with, as far as they are pipelines."""
+        pipelines, last = [], self.estimator
+        while isinstance(last, Pipeline):
+            pipelines.append(last)
+            last = last[-1]
+        return pipelines
+
+    @cached_property
+    def model(self) -> Model | None:
+        """The torchml model that makes the predictions, if one does."""
+        last = self._pipelines[-1][-1] if self._pipelines else self.estimator
+        return last if isinstance(last, Model) else None
+
+    def fit(self, X: Any, y: Any, weights: np.ndarray | None, clusters: np.ndarray | None) -> None:
+        given = {"sample_weight": weights, "clusters": None if self.model is None else clusters}
+        # Unless metadata is routed, a pipeline wants each argument addressed to a step.
+        is_routed = sklearn.get_config()["enable_metadata_routing"]
+        step = "" if is_routed else "".join(f"{p.steps[-1][0]}__" for p in self._pipelines)
+        options = {step + name: value for name, value in given.items() if value is not None}
+        if self.estimator is not self.model:
+            X, y = _without_torch(X, "X"), _without_torch(y, "y")
+        with torch.no_grad():
+            self.estimator.fit(X, y, **options)
+
+    def transform(self, X: Any) -> Any:
+        """Return what `model` takes."""
+        for pipeline in self._pipelines:
+            if len(pipeline) > 1:
+                X = pipeline[:-1].transform(_without_torch(X, "X"))
+        return X
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return the estimator's own predictions, as (rows, outputs)."""
+        predicted = as_numbers(self.estimator.predict(_without_torch(X, "X")), "The prediction")
+        return predicted.astype(np.float64).reshape(len(predicted), -1)
+
+    def schema(self, X: Any) -> Schema:
+        """Describe the columns. Of another library's model, only their names are known."""
+        if isinstance(self.estimator, Model):
+            return self.estimator._require_fit().schema
+        if isinstance(X, torch.Tensor) or (table := as_table(X)) is None:
+            shape = X.shape if hasattr(X, "shape") else as_array(X, "X").shape
+            return Schema(int(shape[1]) if len(shape) > 1 else 1)
+        return Schema(table.n_columns, read_names(table), (NUMBER,) * table.n_columns)
+
+
+def _without_torch(values: Any, name: str) -> Any:
+    if not isinstance(values, torch.Tensor):
+        return values
+    return as_csr(values) if is_sparse(values) else as_array(values, name)
