@@ -68,7 +68,7 @@ cdef struct Group:
 cdef struct Ordering:
     # One way to line up the node's rows. A feature has several if it has gaps or categories.
     int32_t feature, variant
-    double bound  # on the gain of its cuts
+    double bound  # on the score of its cuts
 
 
 cdef struct Node:

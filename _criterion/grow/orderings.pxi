@@ -19,6 +19,7 @@ from table cimport bits_of, midpoint
 
 cdef enum:
     MOST_VARIANTS = 4
+    FEW_CATEGORIES = 12  # a column with more pays for the freedom to sort them
 
 
 cdef struct Line:
@@ -26,6 +27,7 @@ cdef struct Line:
     const Entry* entries  # in the order to cut
     Py_ssize_t first, last  # the cuts that leave both children large enough
     Py_ssize_t n_missing, n_variants
+    double charge  # taken off the gain, to give the score by which splits compete
     double threshold  # if drawn at random
 
 
@@ -158,6 +160,10 @@ cdef void order_categories(Node* node, Ordering ordering, Line* line) noexcept n
         at = next_cut(line.sorted, at + 1, node.size - 1)
         groups[count].size = at - groups[count].start
         count += 1
+    if node.sample.features[ordering.feature].n_distinct > FEW_CATEGORIES:
+        # Sorting k categories by their targets fits k - 2 numbers more than a threshold does, and
+        # each fitted number removes about one row's loss by chance.
+        line.charge = (count - 2) * node.loss / node.size
     for i in range(count):
         describe_group(node, line.sorted + groups[i].start, ordering.variant, step, &groups[i])
     groups = sort_groups(groups, count)
@@ -252,6 +258,7 @@ cdef inline bint line_up(Node* node, Ordering ordering, Line* line) noexcept nog
         entries[0] = CONSTANT
         return False
     line.sorted = line.entries = entries
+    line.charge = 0
     line.n_missing = count_missing(node, entries, ordering.feature)
     if feature.is_category:
         order_categories(node, ordering, line)

@@ -10,7 +10,7 @@
 # From totals.pxi: bound_cuts, bound_one, bound_roughly, bound_sparse, has_few_cuts, suits_blocks,
 #     sweep_sides
 
-from libc.float cimport DBL_MAX
+from libc.float cimport DBL_MAX, DBL_MIN
 from libc.math cimport INFINITY
 from libc.stdint cimport int32_t
 
@@ -22,6 +22,7 @@ cdef enum:
 
 
 cdef struct Split:
+    double score  # the gain less the ordering's charge
     double gain
     Py_ssize_t place  # of the ordering among the contenders; ties go to the first
     Py_ssize_t cut  # 0 while no split is good enough
@@ -35,19 +36,21 @@ cdef struct Search:
     bint kept_bounds  # the favourite's are in `best_bounds`
 
 
-cdef inline void offer(const Node* node, Search* search, Py_ssize_t place, Py_ssize_t cut,
-                       double gain) noexcept nogil:
+cdef inline void offer(const Node* node, Search* search, const Line* line, Py_ssize_t place,
+                       Py_ssize_t cut, double gain) noexcept nogil:
     cdef Split* best = &search.best
+    cdef double score = gain - line.charge
     cdef bint is_earlier = place < best.place or (place == best.place and cut < best.cut)
-    if gain <= best.gain + (-node.tolerance if is_earlier else node.tolerance):
+    if score <= best.score + (-node.tolerance if is_earlier else node.tolerance):
         return
     if search.min_gain == 0 or gain + node.tolerance >= search.min_gain:
-        best[0] = Split(max(gain, best.gain), place, cut)
+        best[0] = Split(max(score, best.score), gain, place, cut)
 
 
-cdef inline double gain_needed(const Node* node, const Search* search) noexcept nogil:
-    """Give the gain, or bound, below which a cut can be passed over."""
-    return max(search.best.gain, search.min_gain) - node.tolerance
+cdef inline double gain_needed(const Node* node, const Search* search,
+                               const Line* line) noexcept nogil:
+    """Give the gain, or bound, below which a cut of this line can be passed over."""
+    return max(search.best.score + line.charge, search.min_gain) - node.tolerance
 
 
 cdef int try_cuts(Node* node, Search* search, const Line* line, Py_ssize_t place,
@@ -61,7 +64,8 @@ cdef int try_cuts(Node* node, Search* search, const Line* line, Py_ssize_t place
     sweep_sides(node, line.entries, cuts, count, direction != 0)
     for i in range(count):
         if direction == 0 or direction * (node.centres[count + i] - node.centres[i]) >= -blur:
-            offer(node, search, place, cuts[i], whole - node.losses[i] - node.losses[count + i])
+            offer(node, search, line, place, cuts[i],
+                  whole - node.losses[i] - node.losses[count + i])
     return 0
 
 
@@ -78,7 +82,7 @@ cdef Py_ssize_t drop_hopeless_blocks(Node* node, Search* search, const Line* lin
         checkpoints[block] = node.cuts[min(block * BLOCK, count - 1)]
     try_cuts(node, search, line, place, checkpoints, n_blocks + 1)
     cdef const double* right_losses = node.losses + n_blocks + 1
-    cdef double most_loss = node.loss - gain_needed(node, search) + node.tolerance
+    cdef double most_loss = node.loss - gain_needed(node, search, line) + node.tolerance
     for block in range(n_blocks):
         if node.losses[block] + right_losses[block + 1] <= most_loss:
             for i in range(block * BLOCK, min((block + 1) * BLOCK, count)):
@@ -114,9 +118,12 @@ cdef int examine(Node* node, Search* search, Py_ssize_t place) except -1 nogil:
     """Find the exact gain of each cut of a contender that might be the best."""
     cdef Ordering ordering = node.contenders[place]
     cdef const double* bounds = node.best_bounds
-    cdef double highest = ordering.bound, promising = INFINITY
+    cdef double highest, promising = INFINITY
     cdef Line line
-    if highest < gain_needed(node, search) - node.slack or not line_up(node, ordering, &line):
+    if not line_up(node, ordering, &line):
+        return 0
+    highest = ordering.bound + line.charge
+    if highest < gain_needed(node, search, &line) - node.slack:
         return 0
     if not (place == search.favourite and search.kept_bounds):
         highest = bound_cuts(node, line.entries, line.first, line.last, ordering.feature)
@@ -124,9 +131,9 @@ cdef int examine(Node* node, Search* search, Py_ssize_t place) except -1 nogil:
     if place == search.favourite and highest > 0:
         # With nothing yet to beat, start from the top: what that finds rules out most of the rest.
         promising = max(highest * (0.7 if node.pinball else 0.999),
-                        gain_needed(node, search) - node.slack)
+                        gain_needed(node, search, &line) - node.slack)
         try_bounded_between(node, search, &line, place, bounds, promising, INFINITY)
-    cdef double needed = gain_needed(node, search) - node.slack
+    cdef double needed = gain_needed(node, search, &line) - node.slack
     if needed < promising and needed <= highest:
         try_bounded_between(node, search, &line, place, bounds, needed, promising)
     return 0
@@ -139,7 +146,7 @@ cdef int examine_contenders(Node* node, Search* search) except -1 nogil:
     for place in range(search.n_contenders):
         reach = node.contenders[place].bound + node.slack + (
             node.tolerance if place < search.best.place else -node.tolerance)
-        if place != search.favourite and reach > search.best.gain:
+        if place != search.favourite and reach > search.best.score:
             examine(node, search, place)
     return 0
 
@@ -193,8 +200,9 @@ cdef inline bint screen_plain(Node* node, Search* search, Py_ssize_t feature) no
     search.n_contenders += 1
     if not node.bounds_are_gains:
         enter(node, search, place, True)
-    else:
-        offer(node, search, place, UNKNOWN_CUT, highest)
+    elif highest > search.best.score + node.tolerance and (
+            highest + node.tolerance >= search.min_gain or search.min_gain == 0):
+        search.best = Split(highest, highest, place, UNKNOWN_CUT)
     return True
 
 
@@ -217,27 +225,27 @@ cdef int screen(Node* node, Search* search, Py_ssize_t feature) except -1 nogil:
     line.n_variants = 1
     while ordering.variant < line.n_variants:
         if line_up(node, ordering, &line):
-            rough = suits_blocks(node, &line, feature)
+            rough = suits_blocks(node, &line, feature) and line.charge == 0
             if rough:
                 highest = bound_roughly(node, &line)
             else:
                 highest = bound_cuts(node, line.entries, line.first, line.last, feature)
-            tried = True
-            ordering.bound = highest
+            tried |= line.charge == 0 or highest > line.charge
+            ordering.bound = highest - line.charge
             node.contenders[search.n_contenders] = ordering
             if not node.bounds_are_gains or facts.direction:
                 enter(node, search, search.n_contenders, not rough)
-            elif highest > search.best.gain + node.tolerance:
-                offer(node, search, search.n_contenders, first_best_cut(node, &line, highest),
-                      highest)
+            elif highest - line.charge > search.best.score + node.tolerance:
+                offer(node, search, &line, search.n_contenders,
+                      first_best_cut(node, &line, highest), highest)
             search.n_contenders += 1
         ordering.variant += 1
     return tried
 
 
-cdef int search_node(Node* node, double to_beat, double min_gain, Split* best) except -1 nogil:
+cdef int search_node(Node* node, double min_score, double min_gain, Split* best) except -1 nogil:
     """Find the best split under the loss last measured. Say whether there is one."""
-    cdef Search search = Search(Split(to_beat, -1, 0), min_gain, 0, -1, False)
+    cdef Search search = Search(Split(min_score, 0, -1, 0), min_gain, 0, -1, False)
     cdef Py_ssize_t i, drawn, feature, n_tried = 0, count = list_candidates(node)
     cdef bint is_small = (
         node.size <= SMALL and node.sample.stored == NULL and not node.rules.random_thresholds
@@ -252,7 +260,7 @@ cdef int search_node(Node* node, double to_beat, double min_gain, Split* best) e
             n_tried += screen_plain(node, &search, feature)
         else:
             n_tried += screen(node, &search, feature)
-        if n_tried == node.rules.max_features or search.best.gain >= node.loss - node.tolerance:
+        if n_tried == node.rules.max_features or search.best.score >= node.loss - node.tolerance:
             break
     if search.best.cut == UNKNOWN_CUT:
         search.best.cut = find_cut(node, node.contenders[search.best.place])
@@ -273,8 +281,11 @@ cdef int find_split(Node* node, Split* best) except -1 nogil:
             return True
         # A plateau. Taking the first of the tied splits would grow long chains.
         measure_squared(node)
-    # A split that gains nothing may open the way to one that does.
-    cdef bint found = search_node(node, -INFINITY, 0, best)
+    # A split that gains nothing may open the way to one that does. Only a tree that tries every
+    # feature and grows to single rows falls back on categories that gain less than their charge.
+    cdef bint grows_in_full = node.rules.min_leaf == 1 and not node.rules.shuffle
+    cdef double min_score = -INFINITY if grows_in_full else -2 * node.tolerance - DBL_MIN
+    cdef bint found = search_node(node, min_score, 0, best)
     if node.rules.pinball:
         best.gain = 0
     return found

@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from torchml._core import Features
-from torchml._core.distributions import Blockwise, Distribution
+from torchml._core.distributions import Blockwise, Distribution, Grouped
 from torchml._core.distributions.calibrated import QuantileCalibration
 from torchml._core.learner import Learner
 from torchml._core.trees.encoding import CategoryEncoding
@@ -25,23 +25,36 @@ class Predictor(Generic[AnyLearner]):
 
     encoding: CategoryEncoding
     learner: AnyLearner
-    calibration: QuantileCalibration | None  # None for the plain quantiles of the leaves
+    # By kind of row. Kinds that are not listed use that of kind 0, and without any, the quantiles
+    # are the plain ones of the leaves.
+    calibrations: dict[int, QuantileCalibration]
     novelty: Novelty
     intervals: HeldOutIntervals | InSampleIntervals
+
+    @property
+    def calibration(self) -> QuantileCalibration | None:
+        """That of the usual row."""
+        return self.calibrations.get(0)
 
     def locate(self, X: Features) -> Any:
         return self.learner.locate(self.encoding.apply(X))
 
     def distribution(self, X: Features, n_threads: int) -> Distribution:
-        if X.shape[0] <= self.learner.rows_per_block // 8 or isinstance(self.learner, FittedTree):
-            return self.learner.distribution(self.locate(X), self.calibration)
-        return self.in_blocks(X.shape[0], lambda rows: self.locate(X[rows]), n_threads)
+        if len(self.calibrations) < 2:
+            return self._of_kind(X, NEW_FEATURES, n_threads)
+        kinds = self.novelty.kinds(X, look_for_repeats=False)
+        groups = [
+            (rows, self._of_kind(own, kind, n_threads)) for rows, own, kind in _by_kind(X, kinds)
+        ]
+        return groups[0][1] if len(groups) == 1 else Grouped(groups)
 
-    def in_blocks(self, n_rows: int, locate: Callable[[slice], Any], n_threads: int) -> Blockwise:
+    def in_blocks(
+        self, n_rows: int, locate: Callable[[slice], Any], n_threads: int, kind: int = NEW_FEATURES
+    ) -> Blockwise:
         """Return the distribution of rows whose places are found a block at a time."""
-        learner = self.learner
+        learner, calibration = self.learner, self.calibrations.get(kind, self.calibration)
         return Blockwise(
-            lambda rows: learner.distribution(locate(rows), self.calibration),
+            lambda rows: learner.distribution(locate(rows), calibration),
             (n_rows, learner.n_outputs),
             learner.rows_per_block,
             n_threads,
@@ -53,16 +66,22 @@ class Predictor(Generic[AnyLearner]):
         def of_kind(X: Features, kind: int) -> np.ndarray:
             if isinstance(self.intervals, InSampleIntervals):
                 return self.intervals.bounds(self.locate(X), kind, below, above)
-            return self.intervals.bounds(self.distribution(X, n_threads), kind, below, above)
+            return self.intervals.bounds(self._of_kind(X, kind, n_threads), kind, below, above)
 
-        kinds = self.novelty.kinds(X)
-        if kinds is None or len(kinds) < 2:
-            return of_kind(X, NEW_FEATURES if kinds is None else int(kinds.sum()))
-        found = np.empty((len(kinds), self.learner.n_outputs, 3))
-        for kind in np.flatnonzero(np.bincount(kinds)).tolist():
-            rows = np.flatnonzero(kinds == kind)
-            found[rows] = of_kind(X if len(rows) == len(kinds) else X[rows], kind)
+        groups = _by_kind(X, self.novelty.kinds(X))
+        if len(groups) == 1:
+            return of_kind(X, groups[0][2])
+        found = np.empty((X.shape[0], self.learner.n_outputs, 3))
+        for rows, own, kind in groups:
+            found[rows] = of_kind(own, kind)
         return found
+
+    def _of_kind(self, X: Features, kind: int, n_threads: int) -> Distribution:
+        if X.shape[0] <= self.learner.rows_per_block // 8 or isinstance(self.learner, FittedTree):
+            return self.learner.distribution(
+                self.locate(X), self.calibrations.get(kind, self.calibration)
+            )
+        return self.in_blocks(X.shape[0], lambda rows: self.locate(X[rows]), n_threads, kind)
 
     def feature_gains(self, levels: tuple[float, ...] | None) -> np.ndarray:
         """Return the gain of each feature, with those of the features that stand in for it."""
@@ -71,7 +90,11 @@ class Predictor(Generic[AnyLearner]):
         return np.bincount([*range(len(gains) - len(sources)), *sources], gains)
 
     def export(self) -> dict[str, Any]:
-        return {name: part and part.export() for name, part in vars(self).items()}
+        parts = ("encoding", "learner", "novelty", "intervals")
+        calibrations = {str(kind): part.export() for kind, part in self.calibrations.items()}
+        return {name: getattr(self, name).export() for name in parts} | {
+            "calibrations": calibrations
+        }
 
     @classmethod
     def restore(
@@ -80,16 +103,25 @@ class Predictor(Generic[AnyLearner]):
         """Rebuild a predictor whose learner is of this kind."""
         encoding = CategoryEncoding.restore(saved["encoding"], category_counts)
         learner = kind.restore(saved["learner"], encoding.widen(category_counts), n_outputs)
-        calibration = None
-        if saved["calibration"] is not None:
-            calibration = QuantileCalibration.restore(saved["calibration"], n_outputs)
+        calibrations = {
+            int(key): QuantileCalibration.restore(part, n_outputs)
+            for key, part in saved["calibrations"].items()
+        }
         novelty = Novelty.restore(saved["novelty"], category_counts)
         intervals: HeldOutIntervals | InSampleIntervals
         if kind is FittedTree and "concentration" in saved["intervals"]:
             intervals = InSampleIntervals.restore(saved["intervals"], learner, novelty.unseen_sets)
         else:
             intervals = HeldOutIntervals.restore(saved["intervals"], novelty.n_kinds, n_outputs)
-        return cls(encoding, learner, calibration, novelty, intervals)
+        return cls(encoding, learner, calibrations, novelty, intervals)
+
+
+def _by_kind(X: Features, kinds: np.ndarray | None) -> list[tuple[Any, Features, int]]:
+    """Return the rows of each kind that there is, their features, and the kind."""
+    present = [] if kinds is None else np.flatnonzero(np.bincount(kinds)).tolist()
+    if len(present) < 2:
+        return [(slice(None), X, present[0] if present else NEW_FEATURES)]
+    return [(rows := np.flatnonzero(kinds == kind), X[rows], kind) for kind in present]
 
 
 def plain_level(levels: tuple[float, ...] | None) -> float | None:

@@ -4,6 +4,8 @@ import numpy as np
 
 # A deviation is wild beyond so many times the size that this share of them stay within.
 WILD_FACTOR, USUAL_SHARE = 3, 0.95
+# Fences hold for levels this far from 0 and 1, against at most so many wild targets on each side.
+FENCED_TAIL, MOST_WILD = 0.01, 10
 
 
 def clip_wild(deviations: np.ndarray, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
@@ -26,9 +28,23 @@ def _wild_size(deviations: np.ndarray) -> float:
     return WILD_FACTOR * float(np.partition(sizes, rank)[rank]) if len(sizes) else 0.0
 
 
+def fences_of(y: np.ndarray) -> np.ndarray:
+    """Return values twice as far from the median as all but the few most extreme targets."""
+    few, last = min(MOST_WILD, int(FENCED_TAIL * len(y))), len(y) - 1
+    ranks = [few, last // 2, last - few]
+    low, median, high = np.partition(y, ranks)[ranks]
+    with np.errstate(over="ignore"):
+        return np.clip([low + (low - median), high + (high - median)], y.min(), y.max())
+
+
 def typical_size(deviations: np.ndarray) -> float:
     """Return the mean size of deviations, wild ones pulled in; 1 if all are zero."""
     return float((np.abs(clip_wild(deviations)) / len(deviations)).sum()) or 1.0
+
+
+def spread_of(y: np.ndarray) -> float:
+    """Return half the typical distance of targets from their median. Halves cannot overflow."""
+    return typical_size(y / 2 - np.median(y / 2))
 
 
 def tempered(weights: np.ndarray) -> np.ndarray:

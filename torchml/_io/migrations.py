@@ -62,7 +62,7 @@ def _from_1(name: str, fit: Fit) -> Fit:
 
 def _predictor_2(learner: Fit, intervals: Fit, n_features: int) -> Fit:
     novelty = {"repeated": np.empty(0, np.int64), "ignored": np.zeros(n_features, bool), "seen": {}}
-    parts = {"encoding": {}, "calibration": None, "novelty": novelty}
+    parts = {"encoding": {}, "calibrations": {}, "novelty": novelty}
     return {**parts, "learner": learner, "intervals": intervals}
 
 

@@ -9,16 +9,14 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from torchml._core.fitting.categories import CategoryEncoder
-from torchml._core.fitting.common import draw_folds, feature_digests, run_trials, with_equal_outputs
+from torchml._core.fitting.common import draw_folds, run_trials, with_equal_outputs
 from torchml._core.fitting.forest import ForestPlan, choose_encoding
-from torchml._core.learner import ALL_ROWS, LEAVES
 from torchml._core.predictor import Predictor
 from torchml._core.trees.rules import Rules
 from torchml._core.trees.training import TrainingRows
+from torchml._core.validation.calibrate import calibrate
 from torchml._core.validation.folds import MOST_HELD_OUT
-from torchml._core.validation.intervals import calibrate_intervals
-from torchml._core.validation.quantiles import calibrate_quantiles
-from torchml._core.validation.trials import HeldOut
+from torchml._core.validation.quantiles import QuantileSearch
 from torchml._inputs import Schema, Target, check_integer, check_levels, draw_seed
 from torchml._io.state import Fitted
 from torchml._tree_model.base import TreeModel
@@ -26,7 +24,7 @@ from torchml._tree_model.training import Training
 from torchml.ensemble._stack import Stacks
 from torchml.ensemble._stacking import MOST_DRAWS, N_MEMBERS, PILOT_TREES, Stacker
 
-NODE_SIZES = (ALL_ROWS, 2000, 300, LEAVES)
+SEARCH = QuantileSearch([(60, 300, 1500)])
 TRIAL_TREES = 30
 
 
@@ -115,11 +113,6 @@ def _fit(table: TrainingRows, n_trees: int, seed: int, progress: tqdm) -> Predic
     )
     trees = N_MEMBERS * (n_trees + len(folds) * smaller.n_trees) + PILOT_TREES * (1 + len(folds))
     progress.reset(trees * table.y.shape[1])
-    trials, calibration = run(folds), None
-    if trials:
-        held_out = HeldOut.of(table, trials).at_most(MOST_HELD_OUT, random)
-        calibration, _ = calibrate_quantiles(held_out, NODE_SIZES, (), 0.5)
-    found = calibrate_intervals(table, trials, run, calibration, feature_digests(table), random)
-    del trials
+    calibrated = calibrate(table, run(folds), run, SEARCH, random)
     encoded = encoder.encode(features, table.weighted)
-    return Predictor(encoded.encoding, whole.fit(encoded, table.weighted), calibration, *found)
+    return Predictor(encoded.encoding, whole.fit(encoded, table.weighted), *calibrated)

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import nnls
 
-from torchml._core.fitting.common import feature_digests
 from torchml._core.fitting.forest import ForestPlan
 from torchml._core.learner import LEAVES
 from torchml._core.losses import row_losses
@@ -19,7 +18,7 @@ from torchml._core.trees.kernels import criterion
 from torchml._core.trees.rules import Rules
 from torchml._core.trees.training import TrainingRows
 from torchml._core.validation.folds import MOST_HELD_OUT, at_most
-from torchml._core.validation.novelty import first_with_same_features
+from torchml._core.validation.novelty import feature_digests, first_with_same_features
 from torchml.ensemble._stack import MOST_WEIGHT, Member, Places, Stack, Stacks, with_feature
 from torchml.ensemble._trend import Trend
 

@@ -179,7 +179,9 @@ class DecisionTreeRegressor(TreeModel):
     def _count_threads(self) -> int:
         return 1  # a tree predicts faster than threads start
 
-    def _predict_point(self, fitted: Fitted, X: Any) -> np.ndarray:
+    def _predict_point(self, fitted: Fitted, X: Any) -> Any:
+        if len(fitted.state.predictor.calibrations) > 1 and fitted.levels is not None:
+            return super()._predict_point(fitted, X)  # an unseen category has quantiles of its own
         return fitted.state.point.take(_leaves(fitted, X), 0)
 
     def _export_state(self, fitted: Fitted) -> dict[str, Any]:

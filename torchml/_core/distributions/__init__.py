@@ -1,7 +1,7 @@
 """What a model predicts: a distribution for each row and output."""
 
 from torchml._core.distributions.base import Distribution
-from torchml._core.distributions.combined import Blockwise, Joint, Stacked
+from torchml._core.distributions.combined import Blockwise, Grouped, Joint, Stacked
 from torchml._core.distributions.empirical import Empirical, Errors, SortedSets
 from torchml._core.distributions.mixture import LeafMixture, Mixture
 from torchml._core.distributions.transforms import Blend, Clipped, Recalibrated, Shifted, Spliced
@@ -13,6 +13,7 @@ __all__ = [
     "Distribution",
     "Empirical",
     "Errors",
+    "Grouped",
     "Joint",
     "LeafMixture",
     "Mixture",

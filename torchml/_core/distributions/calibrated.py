@@ -9,7 +9,7 @@ import numpy as np
 
 from torchml._core.distributions.base import Distribution
 from torchml._core.distributions.combined import Joint, Stacked
-from torchml._core.distributions.transforms import Clipped, Recalibrated, Spliced
+from torchml._core.distributions.transforms import Clipped, Fenced, Recalibrated, Spliced
 from torchml._core.saved import fetch, fetch_array, fetch_within
 
 LARGEST = np.finfo(float).max
@@ -29,6 +29,7 @@ class QuantileCalibration:
     levels: np.ndarray  # (outputs, bands, knots)
     offsets: np.ndarray  # (outputs, bands, knots)
     limits: np.ndarray  # (outputs, 2): the least and the most training target
+    fences: np.ndarray  # (outputs, 2): the same without a few wild targets
     # (rows, outputs): how held-out rows ranked in their distributions. Samples follow these ranks,
     # so that several outputs keep their dependence. One output needs none.
     copula: np.ndarray
@@ -40,14 +41,21 @@ class QuantileCalibration:
             return Stacked(parts)
         return Joint(parts, lambda uniform: Stacked(parts).quantiles(self._draw_levels(uniform)))
 
-    def _of_output(self, output: int, candidate: Callable[[int, int], Distribution]) -> Clipped:
+    def _of_output(
+        self, output: int, candidate: Callable[[int, int], Distribution]
+    ) -> Distribution:
         bands, edges, anchor = self._runs[output]
         parts = [
             Recalibrated(candidate(output, size), self.knots, levels, offsets)
             for size, levels, offsets in bands
         ]
-        whole = parts[0] if len(parts) == 1 else Spliced(parts, edges, anchor)
-        return Clipped(whole, self.limits[output])
+        whole: Distribution = parts[0] if len(parts) == 1 else Spliced(parts, edges, anchor)
+        whole = Clipped(whole, self.limits[output])
+        return Fenced(whole, self.fences[output]) if self._is_fenced[output] else whole
+
+    @cached_property
+    def _is_fenced(self) -> list[bool]:
+        return (self.fences != self.limits).any(axis=1).tolist()
 
     @cached_property
     def _runs(self) -> list[tuple[list[Any], list[float], int]]:
@@ -75,14 +83,17 @@ class QuantileCalibration:
         sizes = fetch_array(saved, "sizes", np.int64, (n_outputs, len(edges) - 1))
         levels = fetch_within(saved, "levels", (*sizes.shape, len(knots)), 0, 1)
         offsets = fetch_within(saved, "offsets", levels.shape, -LARGEST, LARGEST)
-        limits = fetch_within(saved, "limits", (n_outputs, 2), -LARGEST, LARGEST)
+        limits, fences = (
+            fetch_within(saved, name, (n_outputs, 2), -LARGEST, LARGEST)
+            for name in ("limits", "fences")
+        )
         copula = fetch_array(saved, "copula", np.int64, (None, n_outputs))
         anchor = fetch(saved, "anchor", int)
         if not (
-            all((a[..., :-1] <= a[..., 1:]).all() for a in (levels, offsets, limits))
+            all((a[..., :-1] <= a[..., 1:]).all() for a in (levels, offsets, limits, fences))
             and all(a[0] == 0 and a[-1] == 1 and (np.diff(a) > 0).all() for a in (edges, knots))
             and 0 <= anchor < sizes.shape[1]
             and ((copula >= 0) & (copula < len(copula))).all()
         ):
             raise ValueError("the calibration of the quantiles is out of order")
-        return cls(edges, anchor, sizes, knots, levels, offsets, limits, copula)
+        return cls(edges, anchor, sizes, knots, levels, offsets, limits, fences, copula)

@@ -1,7 +1,8 @@
-"""Distributions side by side: one for each output, or for each block of rows."""
+"""Distributions side by side: one for each output, or for each group or block of rows."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -66,6 +67,21 @@ class Joint(Stacked):
         return self.draw(uniform[:, 0])
 
 
+class Grouped(Combined):
+    """Distributions of rows that come in groups, each with its rows and its own distribution."""
+
+    def __init__(self, groups: Sequence[tuple[np.ndarray, Distribution]]) -> None:
+        self.groups = groups
+        self.shape = (sum(len(rows) for rows, _ in groups), *groups[0][1].shape[1:])
+
+    def _ask(self, question: Question) -> np.ndarray:
+        found = [question(part, partial(_take_rows, rows)) for rows, part in self.groups]
+        joined = np.empty((self.shape[0], *found[0].shape[1:]))
+        for (rows, _), values in zip(self.groups, found, strict=True):
+            joined[rows] = values
+        return joined
+
+
 class Blockwise(Combined):
     """Distributions that are made a block of rows at a time, on threads.
 
@@ -84,6 +100,10 @@ class Blockwise(Combined):
 
     def _ask(self, question: Question) -> np.ndarray:
         def ask(rows: slice) -> np.ndarray:
-            return question(self.make(rows), lambda array: array[rows] if len(array) > 1 else array)
+            return question(self.make(rows), partial(_take_rows, rows))
 
         return map_blocks(ask, self.shape[0], self.rows_per_block, self.n_threads)
+
+
+def _take_rows(rows: np.ndarray | slice, array: np.ndarray) -> np.ndarray:
+    return array[rows] if len(array) > 1 else array

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from torchml._core.distributions.base import Distribution
+from torchml._core.robust import FENCED_TAIL
 
 
 class Shifted(Distribution):
@@ -40,6 +41,26 @@ class Clipped(Distribution):
         return found if self.scale == 1 else found / self.scale
 
 
+class Fenced(Distribution):
+    """Keeps a few wild targets out of the quantiles of the rows that happen to lie near them.
+
+    Quantiles stay between the `fences`, except at the furthest levels and in a row whose own
+    median is outside.
+    """
+
+    def __init__(self, inner: Distribution, fences: np.ndarray) -> None:
+        self.inner, self.fences, self.shape = inner, fences, inner.shape
+
+    def quantiles(self, levels: np.ndarray) -> np.ndarray:
+        found, (low, high) = self.inner.quantiles(levels), self.fences
+        is_low = (found < low) & (levels >= FENCED_TAIL)
+        is_high = (found > high) & (levels <= 1 - FENCED_TAIL)
+        if is_low.any() or is_high.any():
+            median = self.inner.quantiles(np.array([0.5]))
+            found[is_low & (median >= low)], found[is_high & (median <= high)] = low, high
+        return found
+
+
 class Blend(Distribution):
     """A weighted average of quantiles, level by level."""
 
@@ -56,7 +77,7 @@ class Blend(Distribution):
 class Recalibrated(Distribution):
     """Answers level `knots[j]` with the inner quantile at `levels[j]`, plus `offsets[j]`.
 
-    Between knots the level is interpolated, and the offset is that of the nearest knot.
+    Between knots, both are interpolated.
     """
 
     def __init__(
@@ -70,8 +91,9 @@ class Recalibrated(Distribution):
         change = np.interp(levels, self.knots, self.levels - self.knots)
         found = self.inner.quantiles(np.minimum(np.maximum(levels + change, 0), 1))
         if self.offsets[0] or self.offsets[-1]:
+            unit = 2.0**16  # so that no slope overflows
             with np.errstate(over="ignore"):
-                found += self.offsets[(self.knots[:-1] + self.knots[1:]).searchsorted(2 * levels)]
+                found += np.interp(levels, self.knots, self.offsets / unit) * unit
         return found
 
 

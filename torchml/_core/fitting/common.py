@@ -5,13 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from torchml import _predictor
 from torchml._core.fitting.categories import CategoryEncoder
 from torchml._core.learner import Learner
-from torchml._core.robust import typical_size
+from torchml._core.robust import spread_of
 from torchml._core.trees.training import TrainingRows
 from torchml._core.validation.folds import Fold, cross_validation_folds
-from torchml._core.validation.novelty import ignored_features
 from torchml._core.validation.trials import FoldTrial
 
 # Fits a learner to some rows of an encoded table.
@@ -22,8 +20,7 @@ def with_equal_outputs(table: TrainingRows) -> TrainingRows:
     """Let splits see each output in units of its own spread, so that all count alike."""
     if table.y.shape[1] == 1:
         return table
-    y = table.y[table.weighted] / 2
-    scales = np.array([typical_size(column - np.median(column)) for column in y.T])
+    scales = np.array([spread_of(y) for y in table.y[table.weighted].T])
     # Dividing by less could overflow.
     return replace(table, output_scales=np.maximum(scales, np.abs(table.y).max(axis=0) / 1e300))
 
@@ -42,7 +39,3 @@ def run_trials(
         FoldTrial(fit(table, fold.fitted), table, fold)
         for table, fold in zip(tables, folds, strict=True)
     ]
-
-
-def feature_digests(table: TrainingRows) -> np.ndarray:
-    return _predictor.hash_features(table.X, ignored_features(table))

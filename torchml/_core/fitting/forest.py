@@ -9,7 +9,6 @@ import numpy as np
 from torchml._core.fitting.categories import CategoryEncoder
 from torchml._core.fitting.common import (
     draw_folds,
-    feature_digests,
     run_trials,
     with_equal_outputs,
 )
@@ -21,17 +20,18 @@ from torchml._core.trees.forest import Forest
 from torchml._core.trees.presort import SortedRows
 from torchml._core.trees.rules import Rules
 from torchml._core.trees.training import TrainingRows
+from torchml._core.validation.calibrate import ENOUGH_ROWS, calibrate
 from torchml._core.validation.folds import MOST_HELD_OUT, at_most
-from torchml._core.validation.intervals import ENOUGH_ROWS, calibrate_intervals
-from torchml._core.validation.quantiles import band_of, calibrate_quantiles
+from torchml._core.validation.quantiles import QuantileSearch, by_simplicity
 from torchml._core.validation.selection import simplest_within_noise
 from torchml._core.validation.trials import HeldOut, OutOfBagTrial, Trial
 
 AUTO_LEAF = 2  # rows; larger nodes then stand in for the leaves, as held-out loss decides
-NODE_SIZES = (ALL_ROWS, 1000, 300, 100, 30, 10, LEAVES)
+LADDERS = ((-10, -40, -160, -640, -2560), (15, 60, 250, 1000))
+MEAN_SIZES = by_simplicity((LEAVES, *LADDERS[0], ALL_ROWS), spare_leaves=True)
 JUDGING_ROWS = 4000  # that choose the node sizes and calibrate the quantiles
 TRIAL_TREES = 50  # fewer are noisier than the whole forest, and would widen its intervals
-PILOT_TREES, PILOT_ROWS, PILOT_SIZES = 16, 2000, (ALL_ROWS, 100, 10, LEAVES)
+PILOT_TREES, PILOT_ROWS, PILOT_LADDER = 16, 2000, (10, 100)
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ def choose_encoding(encoder: CategoryEncoder, plan: ForestPlan) -> tuple[int, ..
     def attempt(features: tuple[int, ...]) -> tuple[float, None]:
         trials = run_trials(encoder, features, partial(plan.grow, range(PILOT_TREES)), folds)
         held_out = HeldOut.of(table, trials).at_most(JUDGING_ROWS, np.random.default_rng(0))
-        return calibrate_quantiles(held_out, PILOT_SIZES, plan.levels or (), 0.5).loss, None
+        return QuantileSearch([PILOT_LADDER], plan.levels or ()).run(held_out)[1], None
 
     return encoder.choose(attempt)[0]
 
@@ -100,13 +100,18 @@ def fit_forest(
         trials = [OutOfBagTrial(forest, table, at_most(table.weighted, MOST_HELD_OUT, random))]
     else:
         trials = [*run(draw_folds(table, JUDGING_ROWS if tune else ENOUGH_ROWS, random))]
-    calibration, size = None, LEAVES
-    if tune and len(held_out := HeldOut.of(table, trials).at_most(JUDGING_ROWS, random)):
-        level = plain_level(plan.levels)
-        calibration, _ = calibrate_quantiles(held_out, NODE_SIZES, plan.levels or (), level or 0.5)
-        size = int(calibration.sizes[0, band_of(level)]) if level else _choose_mean_size(held_out)
-    found = calibrate_intervals(table, trials, run, calibration, feature_digests(table), random)
-    return Predictor(encoded.encoding, forest, calibration, *found), size
+    level = plain_level(plan.levels)
+    search = QuantileSearch(LADDERS, plan.levels or (), level or 0.5) if tune else None
+    predictor = Predictor(
+        encoded.encoding, forest, *calibrate(table, trials, run, search, random, JUDGING_ROWS)
+    )
+    if (calibration := predictor.calibration) is None:
+        return predictor, LEAVES
+    if level is None:
+        return predictor, _choose_mean_size(
+            HeldOut.of(table, trials).at_most(MOST_HELD_OUT, random)
+        )
+    return predictor, int(calibration.sizes[0, calibration.anchor])
 
 
 def _choose_mean_size(held_out: HeldOut) -> int:
@@ -116,7 +121,7 @@ def _choose_mean_size(held_out: HeldOut) -> int:
     def losses_by_size(forest: Forest, leaves: np.ndarray, rows: np.ndarray) -> np.ndarray:
         means = np.stack(
             [
-                [forest.means(leaves, i, size) for size in NODE_SIZES]
+                [forest.means(leaves, i, size) for size in MEAN_SIZES]
                 for i in range(forest.n_outputs)
             ],
             axis=-1,
@@ -124,4 +129,4 @@ def _choose_mean_size(held_out: HeldOut) -> int:
         means = means if table.output_scales is None else means / table.output_scales
         return row_losses(table.scaled_y[rows] / unit, means[..., None] / unit, None).sum(-1).T
 
-    return NODE_SIZES[simplest_within_noise(held_out.map(losses_by_size).T, held_out)]
+    return MEAN_SIZES[simplest_within_noise(held_out.map(losses_by_size).T, held_out)]

@@ -10,11 +10,9 @@ from torchml import _predictor
 from torchml._core.fitting.categories import CategoryEncoder
 from torchml._core.fitting.common import (
     draw_folds,
-    feature_digests,
     run_trials,
     with_equal_outputs,
 )
-from torchml._core.learner import ALL_ROWS, LEAVES
 from torchml._core.losses import row_losses
 from torchml._core.predictor import Predictor, plain_level
 from torchml._core.threads import Cancellation
@@ -24,16 +22,16 @@ from torchml._core.trees.presort import SortedRows
 from torchml._core.trees.rules import Rules
 from torchml._core.trees.training import TrainingRows
 from torchml._core.trees.tree import FittedTree
+from torchml._core.validation.calibrate import calibrate
 from torchml._core.validation.folds import MOST_HELD_OUT, Fold
 from torchml._core.validation.in_sample import InSampleIntervals, concentration_of
-from torchml._core.validation.intervals import calibrate_intervals
-from torchml._core.validation.novelty import Novelty, first_with_same_features
-from torchml._core.validation.quantiles import calibrate_quantiles
-from torchml._core.validation.selection import simplest_within_noise
+from torchml._core.validation.novelty import Novelty, feature_digests, first_with_same_features
+from torchml._core.validation.quantiles import QuantileSearch
+from torchml._core.validation.selection import errors_at, simplest_within_noise
 from torchml._core.validation.trials import FoldTrial, HeldOut
 
 ENOUGH_HELD_OUT = 4000  # rows
-TAIL_SIZES = (ALL_ROWS, 600, 150, 40, LEAVES)
+TAIL_SIZES = (40, 150, 600)
 FOLD_SEED = 0  # fixed, so that the tree is repeatable without a seed
 
 # Settles the rules for the sorted rows of a whole table.
@@ -53,8 +51,7 @@ def fit_plain_tree(table: TrainingRows, rules_for: RulesFor, seed: int) -> Predi
         random = np.random.default_rng(FOLD_SEED)
         run = partial(run_trials, CategoryEncoder(table, seed), (), partial(_fit, rules_for, seed))
         trials = run(draw_folds(table, ENOUGH_HELD_OUT, random))
-        found = calibrate_intervals(table, trials, run, None, feature_digests(table), random)
-        return Predictor(NO_ENCODING, tree, None, *found)
+        return Predictor(NO_ENCODING, tree, *calibrate(table, trials, run, None, random))
     # Rows can repeat each other only if every feature has ties.
     may_repeat = (sample.features["has_ties"] | (table.directions != 0)).all()
     digests = feature_digests(table) if may_repeat else None
@@ -62,7 +59,7 @@ def fit_plain_tree(table: TrainingRows, rules_for: RulesFor, seed: int) -> Predi
     del sample
     novelty = Novelty.of(table, digests)
     intervals = InSampleIntervals(tree, concentration_of(tree, units), novelty.unseen_sets)
-    return Predictor(NO_ENCODING, tree, None, novelty, intervals)
+    return Predictor(NO_ENCODING, tree, {}, novelty, intervals)
 
 
 def fit_tuned_tree(
@@ -87,23 +84,20 @@ def fit_tuned_tree(
             FoldTrial(t.learner.pruned(cost), t.table, Fold(t.fitted, t.held_out)) for t in trials
         ]
 
-    trials = pruned(trials)
-    held_out = HeldOut.of(table, trials).at_most(MOST_HELD_OUT, random)
-    calibration, _ = calibrate_quantiles(
-        held_out, TAIL_SIZES, levels or (), plain_level(levels) or 0.5, keep_leaves=True
+    search = QuantileSearch(
+        [TAIL_SIZES], levels or (), plain_level(levels) or 0.5, keeps_leaves=True
     )
-    novelty, intervals = calibrate_intervals(
+    calibrated = calibrate(
         table,
-        trials,
+        pruned(trials),
         lambda folds: pruned(run_trials(encoder, features, fit, folds)),
-        calibration,
-        feature_digests(table),
+        search,
         random,
     )
-    del trials, held_out
+    del trials
     encoded = encoder.encode(features, table.weighted)
     tree = _grow(encoded, encoded.sorted, rules_for(encoded.sorted), seed).pruned(cost)
-    return Predictor(encoded.encoding, tree, calibration, novelty, intervals)
+    return Predictor(encoded.encoding, tree, *calibrated)
 
 
 def _fit(rules_for: RulesFor, seed: int, table: TrainingRows, rows: np.ndarray) -> FittedTree:
@@ -138,7 +132,7 @@ def _choose_cost(
 
     held_out = HeldOut.of(table, trials).at_most(MOST_HELD_OUT, np.random.default_rng(FOLD_SEED))
     losses = held_out.map(losses_by_cost).T
-    best = simplest_within_noise(losses, held_out)
+    best = simplest_within_noise(losses, held_out, errors_at(plain_level(levels) or 0.5))
     return float(losses[best] @ held_out.shares), float(costs[best])
 
 

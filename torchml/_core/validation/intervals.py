@@ -5,8 +5,7 @@ or, past all the predicted values, its distance from the last. An interval's end
 score is exceeded by just the share of rows asked for.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -16,19 +15,13 @@ from torchml._core.distributions import Distribution
 from torchml._core.distributions.calibrated import QuantileCalibration
 from torchml._core.memo import Memo
 from torchml._core.saved import HUGE, fetch, fetch_within
-from torchml._core.trees.training import TrainingRows
-from torchml._core.validation.folds import MOST_HELD_OUT, Fold, cross_validation_folds
 from torchml._core.validation.novelty import (
     NEW_FEATURES,
     REPEATED_FEATURES,
-    Novelty,
-    category_keys,
-    first_with_same_features,
 )
 from torchml._core.validation.ranks import RankedScores
-from torchml._core.validation.trials import HeldOut, Trial
+from torchml._core.validation.trials import HeldOut
 
-ENOUGH_ROWS = 1000  # to calibrate one kind of row
 # A share is scored this much too small, so that its level falls beside a step and not on it.
 OFF_THE_STEP = 3e-10
 
@@ -107,42 +100,8 @@ class HeldOutIntervals:
         return cls(scores)
 
 
-def calibrate_intervals(
-    table: TrainingRows,
-    trials: Sequence[Trial],
-    run_trials: Callable[[list[Fold]], Sequence[Trial]],
-    calibration: QuantileCalibration | None,
-    digests: np.ndarray,
-    random: np.random.Generator,
-) -> tuple[Novelty, HeldOutIntervals]:
-    """Score each kind of row on the trials, and run further ones if they lack new features."""
-    # A row of a new cluster is new whatever its features.
-    novelty = Novelty.of(table, digests if table.clusters is None else None)
-    new = HeldOut.of(table, trials)
-    repeated = HeldOut(table, [])
-    if len(novelty.repeated):
-        rows, keys = table.weighted, np.zeros(len(table.y), np.intp)
-        keys[rows] = np.unique(first_with_same_features(digests, rows), return_inverse=True)[1]
-        repeated = new.where(lambda trial: trial.times_fitted(keys) > 0)
-        if len(new) - len(repeated) >= min(ENOUGH_ROWS, len(new) / 2):
-            new = new.where(lambda trial: trial.times_fitted(keys) == 0)
-        elif folds := cross_validation_folds(rows, keys[rows], ENOUGH_ROWS, random):
-            new = HeldOut.of(table, run_trials(folds))
-    unseen = []
-    for features in novelty.unseen_sets:
-        count = max(MOST_HELD_OUT // len(novelty.unseen_sets), ENOUGH_ROWS // 2)
-        unseen.append(replace(new.at_most(count, random), unseen=features))
-    known = new
-    for feature in novelty.seen:
-        keys = category_keys(table.X[:, feature])
-        known = known.where(lambda trial, keys=keys: trial.times_fitted(keys) > 0)  # type: ignore[misc]
-    # If nearly every row has an unseen category, those rows are all there is to go by.
-    known = known if len(known) >= min(ENOUGH_ROWS, len(new) / 4) else new
-    kinds = [known.at_most(MOST_HELD_OUT, random), repeated.at_most(MOST_HELD_OUT, random), *unseen]
-    return novelty, HeldOutIntervals([_score(kind, calibration) for kind in kinds])
-
-
-def _score(held_out: HeldOut, calibration: QuantileCalibration | None) -> Scores:
+def score_rows(held_out: HeldOut, calibration: QuantileCalibration | None) -> Scores:
+    """Find how far out held-out rows fell in their distributions."""
     y = held_out.table.y
     if not len(held_out):
         return Scores(np.empty((2, y.shape[1], 0)), None, 0.0)

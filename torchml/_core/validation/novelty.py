@@ -17,6 +17,8 @@ from torchml._core.trees.training import TrainingRows
 
 # The kinds of row. From UNSEEN_CATEGORY on, there is one for each of `Novelty.unseen_sets`.
 NEW_FEATURES, REPEATED_FEATURES, UNSEEN_CATEGORY = range(3)
+# Rows. A gap in a column that had fewer in training is as new as a category never seen.
+FEW_MISSING = 20
 
 
 def category_keys(codes: np.ndarray) -> np.ndarray:
@@ -29,6 +31,10 @@ def ignored_features(table: TrainingRows) -> np.ndarray:
     ignored = table.directions != 0
     ignored[list(table.unused)] = True
     return ignored
+
+
+def feature_digests(table: TrainingRows) -> np.ndarray:
+    return _predictor.hash_features(table.X, ignored_features(table))
 
 
 def first_with_same_features(digests: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -58,8 +64,9 @@ class Novelty:
             repeated = np.sort(digests.take(rows[is_repeated]))
         seen = {}
         for feature in np.flatnonzero(table.category_counts).tolist():
-            seen[feature] = np.zeros(table.category_counts[feature] + 2, bool)
-            seen[feature][category_keys(table.X[:, feature].take(rows))] = True
+            keys = category_keys(table.X[:, feature].take(rows))
+            counts = np.bincount(keys, minlength=table.category_counts[feature] + 2)
+            seen[feature] = np.append(counts[0] >= FEW_MISSING, counts[1:] > 0)
         return cls(repeated, ignored_features(table), seen)
 
     @cached_property
@@ -71,12 +78,12 @@ class Novelty:
     def n_kinds(self) -> int:
         return UNSEEN_CATEGORY + len(self.unseen_sets)
 
-    def kinds(self, X: Features) -> np.ndarray | None:
+    def kinds(self, X: Features, look_for_repeats: bool = True) -> np.ndarray | None:
         """Return the kind of each row, or None if all are bound to be of the first."""
         if not (self.seen or len(self.repeated)):
             return None
         kinds = np.full(X.shape[0], NEW_FEATURES)
-        if len(self.repeated):
+        if look_for_repeats and len(self.repeated):
             digests = _predictor.hash_features(X, self.ignored)
             nearest = self.repeated.take(self.repeated.searchsorted(digests), mode="clip")
             kinds[nearest == digests] = REPEATED_FEATURES

@@ -1,21 +1,23 @@
 """Choose a node size for each band of levels, and calibrate its quantiles, on held-out rows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from torchml._core.distributions.base import level_grid
 from torchml._core.distributions.calibrated import QuantileCalibration
-from torchml._core.learner import LEAVES
+from torchml._core.learner import ALL_ROWS, LEAVES
 from torchml._core.losses import row_losses
-from torchml._core.robust import typical_size
-from torchml._core.validation.selection import simplest_within_noise
+from torchml._core.robust import fences_of, spread_of
+from torchml._core.validation.selection import FAR_LEVEL, errors_at, simplest_within_noise
 from torchml._core.validation.trials import HeldOut
 
 _TAILS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.125, 0.15, 0.2, 0.25, 0.3, 0.4)
 COMMON_LEVELS = np.array([*_TAILS, 0.5, *(round(1 - tail, 3) for tail in reversed(_TAILS))])
-BAND_EDGES = np.array([0, 0.03, 0.18, 0.82, 0.97, 1])
+BAND_EDGES = np.array([0, FAR_LEVEL, 0.18, 0.82, 1 - FAR_LEVEL, 1])
 # A band is judged at the trained levels in it, or else at these.
 JUDGED_LEVELS = ([0.01], [0.05, 0.1], [0.25, 0.5, 0.75], [0.9, 0.95], [0.99])
 # A level is left alone while its share of held-out rows is within so many standard errors.
@@ -29,67 +31,121 @@ class Correction(NamedTuple):
     offsets: np.ndarray
 
 
-class Calibrated(NamedTuple):
-    calibration: QuantileCalibration
-    loss: float  # on the held-out rows; comparable between fits of the same folds
+class Candidate(NamedTuple):
+    correction: Correction
+    losses: np.ndarray  # (bands, rows), after the correction
+
+
+@dataclass(frozen=True)
+class QuantileSearch:
+    """The node sizes to try, as `Nodes.stand_ins` takes them, and the levels that matter most."""
+
+    # Each ladder is climbed from small nodes to large ones for as long as some band gains.
+    ladders: Sequence[Sequence[int]]
+    trained: Sequence[float] = ()
+    plain_level: float = 0.5
+    keeps_leaves: bool = False  # whether the plain level must come from the leaves
+
+    @cached_property
+    def knots(self) -> np.ndarray:
+        return np.union1d(COMMON_LEVELS, self.trained)
+
+    @cached_property
+    def grid(self) -> np.ndarray:
+        return np.union1d(level_grid(64).round(9), self.knots)
+
+    @cached_property
+    def judged(self) -> list[np.ndarray]:
+        """For each band, the positions of the knots that it is judged at."""
+        return [
+            self.knots.searchsorted([q for q in self.trained if band_of(q) == band] or usual)
+            for band, usual in enumerate(JUDGED_LEVELS)
+        ]
+
+    def run(self, held_out: HeldOut) -> tuple[QuantileCalibration, float]:
+        """Return the calibration, and a loss that compares fits with the same held-out rows."""
+        y, anchor = held_out.table.y[held_out.table.weighted], band_of(self.plain_level)
+        limits = np.stack([y.min(axis=0), y.max(axis=0)], axis=1)
+        fences = np.array([fences_of(column) for column in y.T])
+        shape, loss = (len(limits), len(JUDGED_LEVELS)), 0.0
+        sizes, (levels, offsets) = np.empty(shape, np.int64), np.empty((2, *shape, len(self.knots)))
+        for output, targets in enumerate(held_out.table.y[held_out.rows].T):
+            tried, unit = self._climb(held_out, output, fences[output]), spread_of(targets)
+            for band in range(shape[1]):
+                is_fixed = self.keeps_leaves and band == anchor
+                sizes[output, band] = size = LEAVES if is_fixed else _choose(tried, band, held_out)
+                (positions, offsets[output, band]), losses = tried[size]
+                levels[output, band] = self.grid[positions]
+                with np.errstate(all="ignore"):
+                    loss += losses[band] @ held_out.shares / unit
+        ends = [(0, 0), (0, 0), (1, 1)]
+        calibration = QuantileCalibration(
+            BAND_EDGES,
+            anchor,
+            sizes,
+            np.concatenate([[0], self.knots, [1]]),
+            np.pad(levels, ends, constant_values=(0, 1)),
+            np.pad(offsets, ends, "edge"),
+            limits,
+            fences,
+            _copula(held_out, sizes[:, anchor]),
+        )
+        return calibration, loss
+
+    @np.errstate(all="ignore")
+    def _climb(self, held_out: HeldOut, output: int, fences: np.ndarray) -> dict[int, Candidate]:
+        tried = {size: self._try(held_out, output, size, fences) for size in (LEAVES, ALL_ROWS)}
+        for ladder in self.ladders:
+            last = tried[LEAVES].losses @ held_out.shares
+            for size in ladder:
+                if abs(size) > len(held_out.table.weighted) / 2:
+                    break
+                tried[size] = self._try(held_out, output, size, fences)
+                losses = tried[size].losses @ held_out.shares
+                if (losses > last).all():
+                    break
+                last = losses
+        return tried
+
+    def _try(self, held_out: HeldOut, output: int, size: int, fences: np.ndarray) -> Candidate:
+        y, knots, grid = held_out.table.y[held_out.rows, output], self.knots, self.grid
+        table = held_out.map(
+            lambda learner, places, _: learner.candidate(places, output, size).quantiles(grid)
+        )
+        correction = positions, offsets = _correct(table, grid, knots, y, held_out)
+        # As `Fenced` will do. Without that, wild targets would decide the choice for all rows.
+        median = table[:, positions[knots.searchsorted(0.5)], None]
+        low, high = np.where(
+            [median >= fences[0], median <= fences[1]],
+            fences[:, None, None],
+            [[[-np.inf]], [[np.inf]]],
+        )
+        losses = [
+            row_losses(y, (table[:, positions[own]] + offsets[own]).clip(low, high), knots[own])
+            for own in self.judged
+        ]
+        return Candidate(correction, np.array(losses))
 
 
 def band_of(level: float) -> int:
     return int(BAND_EDGES.searchsorted(level)) - 1
 
 
-def calibrate_quantiles(
-    held_out: HeldOut,
-    sizes: Sequence[int],
-    trained: Sequence[float],
-    plain_level: float,
-    keep_leaves: bool = False,
-) -> Calibrated:
-    """Try node sizes, the simplest first. With `keep_leaves`, the plain level uses the leaves."""
-    knots, anchor = np.union1d(COMMON_LEVELS, trained), band_of(plain_level)
-    grid = np.union1d(level_grid(64).round(9), knots)
-    judged = [
-        knots.searchsorted([level for level in trained if band_of(level) == band] or usual)
-        for band, usual in enumerate(JUDGED_LEVELS)
-    ]
-    training_y = held_out.table.y[held_out.table.weighted]
-    limits = np.stack([training_y.min(axis=0), training_y.max(axis=0)], axis=1)
-    shape = (len(limits), len(judged))
-    chosen, levels, offsets = np.empty(shape, np.int64), *np.empty((2, *shape, len(knots)))
-    total_loss = 0.0
-    for output, y in enumerate(held_out.table.y[held_out.rows].T):
-        corrections, losses = [], np.empty((len(judged), len(sizes), len(y)))
-        for i, size in enumerate(sizes):
-            table = held_out.map(
-                lambda learner, places, _, key=(output, size): learner.candidate(  # type: ignore[misc]
-                    places, *key
-                ).quantiles(grid)
-            )
-            corrections.append(found := _correct(table, grid, knots, y, held_out))
-            with np.errstate(over="ignore"):
-                for band, own in enumerate(judged):
-                    predicted = table[:, found.positions[own]] + found.offsets[own]
-                    losses[band, i] = row_losses(y, predicted.clip(*limits[output]), knots[own])
-        for band in range(len(judged)):
-            fixed = keep_leaves and band == anchor
-            best = sizes.index(LEAVES) if fixed else simplest_within_noise(losses[band], held_out)
-            chosen[output, band] = sizes[best]
-            levels[output, band] = grid[corrections[best].positions]
-            offsets[output, band] = corrections[best].offsets
-            with np.errstate(all="ignore"):
-                total_loss += losses[band, best] @ held_out.shares / typical_size(y - np.median(y))
-    ends = [(0, 0), (0, 0), (1, 1)]
-    calibration = QuantileCalibration(
-        BAND_EDGES,
-        anchor,
-        chosen,
-        np.concatenate([[0], knots, [1]]),
-        np.pad(levels, ends, constant_values=(0, 1)),
-        np.pad(offsets, ends, "edge"),
-        limits,
-        _copula(held_out, chosen[:, anchor]),
-    )
-    return Calibrated(calibration, total_loss)
+def by_simplicity(sizes: Iterable[int], spare_leaves: bool) -> list[int]:
+    """Order node sizes from the largest to the smallest.
+
+    With `spare_leaves`, those that spare small leaves come first. A rare group that differs from
+    the rest hardly shows in the average loss, so it is given up only if that clearly pays.
+    """
+    sizes = sorted(sizes, key=abs, reverse=True)
+    return sorted(sizes, key=lambda size: size > 0) if spare_leaves else sizes
+
+
+def _choose(tried: dict[int, Candidate], band: int, held_out: HeldOut) -> int:
+    level = JUDGED_LEVELS[band][0]
+    sizes = by_simplicity(tried, spare_leaves=FAR_LEVEL < level < 1 - FAR_LEVEL)
+    losses = np.array([tried[size].losses[band] for size in sizes])
+    return sizes[simplest_within_noise(losses, held_out, errors_at(level))]
 
 
 def _correct(

@@ -4,10 +4,12 @@ import numpy as np
 
 from torchml._core.validation.trials import HeldOut
 
+FAR_LEVEL = 0.03
+
 
 @np.errstate(all="ignore")
-def simplest_within_noise(losses: np.ndarray, held_out: HeldOut) -> int:
-    """Return the first candidate whose loss is within a standard error of the least.
+def simplest_within_noise(losses: np.ndarray, held_out: HeldOut, n_errors: float = 1) -> int:
+    """Return the first candidate whose loss is within so many standard errors of the least.
 
     `losses` is (candidates, rows), the simplest candidate first. The error is that of the
     difference, row by row, so a row that is hard for every candidate adds nothing to it.
@@ -19,4 +21,10 @@ def simplest_within_noise(losses: np.ndarray, held_out: HeldOut) -> int:
     deviations = (excess - means[:, None]) * shares
     if held_out.clusters is not None:
         deviations = np.array([np.bincount(held_out.clusters, row) for row in deviations])
-    return int(np.argmax(means <= np.sqrt(np.square(deviations).sum(axis=1))))
+    errors = np.sqrt(np.square(deviations).sum(axis=1))
+    return int(np.argmax(means <= n_errors * errors))
+
+
+def errors_at(level: float) -> int:
+    """At a far level a few rows make most of the loss, so its standard error is underrated."""
+    return 1 if FAR_LEVEL < level < 1 - FAR_LEVEL else 2

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from torchml._core import UNSEEN
+from torchml._core.distributions.calibrated import QuantileCalibration
 from torchml._core.learner import Learner
 from torchml._core.robust import tempered
 from torchml._core.threads import even_slices, thread_map
@@ -124,6 +125,12 @@ class HeldOut:
         """Join `ask(learner, places, rows)` over blocks of the rows."""
         found = thread_map(lambda block: ask(*block), self._blocks, self._n_threads)
         return np.concatenate(found)
+
+    def quantiles(self, calibration: QuantileCalibration, levels: np.ndarray) -> np.ndarray:
+        """Return (rows, outputs, levels)."""
+        return self.map(
+            lambda learner, places, _: learner.distribution(places, calibration).quantiles(levels)
+        )
 
     @property
     def _n_threads(self) -> int:
