@@ -83,7 +83,7 @@ def design_width(schema: Schema) -> int:
 
 
 def _widths(schema: Schema) -> np.ndarray:
-    return np.maximum(schema.category_counts[: schema.n_columns], 1)
+    return np.array([max(len(f.categories), 1) for f in schema.features[: schema.n_columns]])
 
 
 def _with_indicators(schema: Schema, features: Features) -> Features:
@@ -92,7 +92,7 @@ def _with_indicators(schema: Schema, features: Features) -> Features:
         return features
     # What follows the table's own columns was derived from timestamps, for trees.
     values = features[:, : schema.n_columns]
-    is_category = np.array([f.kind == "category" for f in schema.features[: schema.n_columns]])
+    is_category = np.array([bool(f.categories) for f in schema.features[: schema.n_columns]])
     if not is_category.any():
         return values
     widths = _widths(schema)
