@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from decimal import Decimal
 
 import dask
 import dask.array as da
@@ -83,6 +84,31 @@ def test_partitions_without_values_do_not_change_the_schema(table):
     found, expected = forest().fit(split(X), y), forest().fit(X, y)
     assert found._fitted.schema == expected._fitted.schema
     assert_array_equal(found.predict(X), expected.predict(X))
+
+
+def test_text_is_judged_in_the_whole_table():
+    X = pd.DataFrame(
+        {
+            "price": [Decimal(i) / 4 for i in range(400)],
+            "shop": ["9", "N/A", "10"] + [str(i % 50) for i in range(397)],
+            "city": ["Rome "] * 3 + ["Rome"] * 397,
+        }
+    )
+    schema = forest().fit(split(X), np.arange(400))._fitted.schema
+    assert [feature.kind for feature in schema.features] == ["number", "category", "category"]
+    assert schema == forest().fit(X, np.arange(400))._fitted.schema
+
+
+def test_ordered_categories_keep_their_order():
+    def fit(*orders):
+        parts = [pd.DataFrame({"size": pd.Categorical(o[:1], o, ordered=True)}) for o in orders]
+        X = dd.from_map(lambda i: parts[i], range(len(parts)))
+        return Ridge().fit(X, np.ones(len(parts)))._fitted.schema.features[0]
+
+    sizes = ["S", "M", "L", "XL"]
+    assert fit(sizes, sizes) == fit(sizes[1:], sizes[:2]) == ("size", 0, "ordinal", tuple(sizes))
+    with pytest.raises(ValueError, match=r"column 'size'.*no single order"):
+        fit(sizes, sizes[::-1])
 
 
 def test_rows_of_a_shuffled_frame_keep_their_targets(data):

@@ -9,6 +9,7 @@ from numpy.testing import assert_array_equal, assert_equal
 from scipy import sparse
 
 from torchml._inputs import Schema, arrays, tables, times
+from torchml._inputs.series import _hashed_cells, distinct_cells
 
 USUAL_FORMS = ["%Y-%m-%d", "%Y-%m-%d %H:%M", "%Y-%m-%dT%H:%M:%S", "%Y-%m-%d %H:%M:%S.%f"]
 UTC_FORMS = [f"{form}Z" for form in USUAL_FORMS[1:]]
@@ -70,7 +71,7 @@ def test_hashing_finds_the_cells_that_comparing_does(rng, values, dtype, n_rows)
     drawn = [values[i] for i in rng.integers(len(values), size=n_rows + 1)]
     chunk = pl.Series(drawn, dtype=dtype)
     series = pl.concat([chunk[1:], chunk[:n_rows]], rechunk=False)
-    hashed, compared = tables._hashed_cells(series, False), tables._distinct_cells(series.to_list())
+    hashed, compared = _hashed_cells(series), distinct_cells(series.to_list())
     assert hashed.values == compared.values
     assert_array_equal(hashed.codes, compared.codes)
 

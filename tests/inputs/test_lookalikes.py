@@ -25,13 +25,32 @@ def fit(model, values, convert=lambda frame: frame, dtype=None):
         ["5,50 €", "7 €"],
         ["12%", "7.5 %"],
         [f"{n} kg" for n in WHOLE],
+        *(
+            [form.format(int(n) * 1.37, n=n) for n in WHOLE]
+            for form in (
+                *("{:.2f} GB", "{:.1f} minutes", "${:.2f}M", "{:.1f}°C", "{n}kWh", "{n} m²"),
+                *(
+                    "{n} km/h",
+                    "£{n}/hour",
+                    "{n} sq ft",
+                    "NOK {:.2f}",
+                    "3h {n}m",
+                    "-1 days +07:{n}:00",
+                ),
+                *("{n}:30:00 h", "{n}' 3\"", "{n} 円"),
+            )
+        ),
+        [f"{n} {unit}" for n in WHOLE[:10] for unit in ("KB", "MB", "GB")],
+        ["1.234.567", "12.345.678"],
+        ["10³", "2.5"],
         ["(12.50)", "3"],
         ["\u22124", "3"],
         ["31/01/2024", "01/02/2024"],
         ["1/31/24 5:30 PM", "2/1/24 9:00 AM"],
         ["31.01.2024", "01.02.2024"],
-        ["2024/01/31 10:00", "2024/02/01 11:00"],
-        ["Jan 31, 2024", "1 February 2024"],
+        ["2024/01/31 10:00 CST", "2024/02/01 11:00 CST"],
+        ["31 Jan 2024 10:00 GMT+2", "1 Feb 2024 11:00 GMT+2"],
+        ["31 Feb 2024", "1 Feb 2024"],
         ["31-Jan-24", "01-Feb-24"],
         ["9:05", "10:30"],
         ["soon", "2024-01-31", "2024-02-01"],
@@ -81,6 +100,10 @@ def test_a_word_among_python_numbers_is_refused():
         ["$", "$$", "$$$"],
         ["Jan", "Feb", "May"],
         ["36 months", "60 months"],
+        ["1", "2", "3+"],
+        *([form.format(n) for n in WHOLE] for form in ("shop {}", "E{}.9", "v1.{}", "#{}", "{}-A")),
+        [f"10{n} {chr(55 + int(n))}B" for n in WHOLE[:26]],
+        [f"Market 20{n}" for n in WHOLE[:1]] + ["Fair", "Stall"],
     ],
 )
 def test_codes_stay_categories(values):

@@ -191,7 +191,7 @@ def test_readers_that_differ_on_missing_markers_agree():
         ),
         pa.table({"a": pa.array([1, None, 0], pa.float16())}),
         pa.table({"a": pa.array([1000, None, 0], pa.time32("ms"))}),
-        pl.DataFrame({"a": ["b", None, "a"]}, {"a": pl.Enum(["c", "b", "a"])}),
+        pl.DataFrame({"a": ["b", None, "a"]}, {"a": pl.Enum(["a", "b", "c"])}),
         pl.DataFrame({"a": [1, None, 0]}, {"a": pl.Int128}),
         pa.table({"a": pa.array([10, None, 2]).dictionary_encode()}),
         column([10, None, 2], "category"),

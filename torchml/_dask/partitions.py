@@ -8,9 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from torchml._dask.outlines import Outline, outline, refuse_reordered
+from torchml._dask.shuffles import find_shuffles, require_repeatable
 from torchml._dask.tasks import compute, map_lazily
 from torchml._inputs import Target, as_numbers, check_sample_weight, check_targets
-from torchml._inputs.arrays import as_array, check_matrix_shape, is_dask
+from torchml._inputs.alignment import pandas_index
+from torchml._inputs.arrays import as_array, check_matrix_shape, is_dask, is_xarray
+from torchml._inputs.targets import as_dense
 
 
 class Labels(NamedTuple):
@@ -33,20 +37,36 @@ class Partitions(NamedTuple):
 
     @classmethod
     def align(
-        cls, X: Any, y: Any, sample_weight: Any, lengths: list[int] | None = None
+        cls, X: Any, y: Any, sample_weight: Any, outlines: list[Outline] | None = None
     ) -> "Partitions":
-        """Match rows by position, however each argument is divided. `lengths` are those of X."""
+        """Match rows by position, however each argument is divided. `outlines` are those of X.
+
+        An X and a y from one shuffle match only where one computation reads them both.
+        """
         if y is None:
             raise ValueError("This model requires y to be passed, but the target y is None.")
-        blocks = split_features(X)
-        given = [lengths or _lengths(X), _lengths(y), _lengths(sample_weight)]
-        of_X, of_y, of_weights = compute(given)
-        if not sum(of_X):
+        given = {"X": X, "y": y, "sample_weight": sample_weight}
+        blocks = {"X": split_table(X)}
+        for name in ("y", "sample_weight"):
+            if is_dask(given[name]):
+                blocks[name] = _split(given[name], name)
+            elif pandas_index(given[name]) is None:
+                array = as_dense(given[name], name)
+                given[name] = array if array.ndim else given[name]
+        share_a_shuffle = _check_shuffles(given, blocks)
+        known = {"X": outlines} if outlines else {}
+        found = compute({n: known.get(n) or _outlines(v, blocks.get(n)) for n, v in given.items()})
+        lengths = {name: [part.n_rows for part in parts] for name, parts in found.items()}
+        if not sum(lengths["X"]):
             raise ValueError("X has no rows.")
-        spans = [span for span in _spans(of_X) if span]
-        targets = _cut(y, "y", of_y, spans)
-        weights = _cut(sample_weight, "sample_weight", of_weights, spans)
-        filled = [block for block, length in zip(blocks, of_X, strict=True) if length]
+        spans = [span for span in _spans(lengths["X"]) if span]
+        targets, weights = (
+            _cut(given[name], name, blocks.get(name), lengths[name], spans)
+            for name in ("y", "sample_weight")
+        )
+        if not share_a_shuffle:
+            refuse_reordered(found)
+        filled = [block for block, length in zip(blocks["X"], lengths["X"], strict=True) if length]
         return cls(filled, map_lazily(_read_labels, targets, weights, spans), spans)
 
 
@@ -55,6 +75,13 @@ def is_frame(collection: Any) -> bool:
 
 
 def split_features(X: Any) -> list[Any]:
+    """Return the partitions of X for a lazy result, which users pair with rows computed apart."""
+    blocks = split_table(X)
+    require_repeatable(X, find_shuffles(X, blocks), "X")
+    return blocks
+
+
+def split_table(X: Any) -> list[Any]:
     """Return the delayed partitions of X, each with all of its columns."""
     blocks = _split(X, "X")
     if X.ndim != 2:
@@ -78,47 +105,52 @@ def _split(collection: Any, name: str) -> list[Any]:
     # Optimised apart, an X and a y from one shuffled frame could come in different orders.
     if is_frame(collection):
         return collection.to_delayed(optimize_graph=False)
-    whole_rows = collection.rechunk(dict.fromkeys(range(1, collection.ndim), -1))
+    array = collection.data if is_xarray(collection) else collection
+    whole_rows = array.rechunk(dict.fromkeys(range(1, array.ndim), -1))
     return whole_rows.to_delayed(optimize_graph=False).ravel().tolist()
 
 
-def _lengths(values: Any) -> list[Any]:
-    """Return the lengths of the partitions, delayed if need be; none for values in memory."""
-    if not is_dask(values):
-        return []
-    blocks, lengths = _split(values, "y or sample_weight"), known_lengths(values)
-    return map_lazily(_count_rows, blocks) if math.isnan(sum(lengths)) else lengths
+def _check_shuffles(given: dict[str, Any], blocks: dict[str, list[Any]]) -> bool:
+    """Return whether all arguments with rows come from one shuffle; else each needs an order."""
+    shuffles = {name: find_shuffles(given[name], parts) for name, parts in blocks.items()}
+    in_memory = any(np.ndim(values) for name, values in given.items() if name not in blocks)
+    if not in_memory and len(set(shuffles.values())) == 1:
+        return bool(shuffles["X"])
+    for name, steps in shuffles.items():
+        require_repeatable(given[name], steps, name)
+    return False
 
 
-def _count_rows(block: Any) -> int:
-    return block.shape[0]
+def _outlines(values: Any, blocks: list[Any] | None) -> list[Any]:
+    """Return the outlines of the partitions, delayed if need be. Values in memory are one."""
+    if blocks is None:
+        return [outline(values)] if np.ndim(values) else []
+    lengths = known_lengths(values)
+    return map_lazily(outline, blocks) if math.isnan(sum(lengths)) else list(map(Outline, lengths))
 
 
 def _spans(lengths: Iterable[int]) -> list[range]:
     return [range(*ends) for ends in pairwise(accumulate(lengths, initial=0))]
 
 
-def _cut(values: Any, name: str, lengths: list[int], spans: list[range]) -> list[Any]:
+def _cut(
+    values: Any, name: str, blocks: list[Any] | None, lengths: list[int], spans: list[range]
+) -> list[Any]:
     """Return the values of each span of rows."""
-    if not is_dask(values):
+    if not lengths:
+        return [values] * len(spans)
+    if sum(lengths) != spans[-1].stop:
+        raise ValueError(f"{name} has {sum(lengths)} rows, but X has {spans[-1].stop}.")
+    if blocks is None:
         array = as_array(values, name)
-        if array.ndim == 0:
-            return [values] * len(spans)
-        _check_length(name, len(array), spans)
         return [array[span.start : span.stop] for span in spans]
-    _check_length(name, sum(lengths), spans)
-    blocks, own = _split(values, name), _spans(lengths)
+    own = _spans(lengths)
     starts = [span.start for span in own]
     pieces = []
     for span in spans:
         first, last = (bisect_right(starts, row) - 1 for row in (span[0], span[-1]))
         pieces.append([(blocks[i], starts[i]) for i in range(first, last + 1) if own[i]])
     return map_lazily(_join_pieces, pieces, spans, [name] * len(spans))
-
-
-def _check_length(name: str, length: int, spans: list[range]) -> None:
-    if length != spans[-1].stop:
-        raise ValueError(f"{name} has {length} rows, but X has {spans[-1].stop}.")
 
 
 def _join_pieces(pieces: list[tuple[Any, int]], span: range, name: str) -> np.ndarray:

@@ -1,6 +1,7 @@
 """From what users pass to checked arrays."""
 
 from torchml._core import Features
+from torchml._inputs.alignment import check_aligned
 from torchml._inputs.arguments import (
     check_coverage,
     check_flag,
@@ -22,6 +23,7 @@ __all__ = [
     "Schema",
     "Target",
     "as_numbers",
+    "check_aligned",
     "check_coverage",
     "check_flag",
     "check_integer",

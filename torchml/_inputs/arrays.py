@@ -19,7 +19,14 @@ def check_row_count(n_rows: int, name: str = "X") -> None:
 
 def is_dask(values: Any) -> bool:
     """Whether the values are a Dask collection. This does not import Dask."""
-    return type(values) is not np.ndarray and hasattr(type(values), "__dask_graph__")
+    if type(values) is np.ndarray or not hasattr(type(values), "__dask_graph__"):
+        return False
+    return not is_xarray(values) or bool(values.chunks)
+
+
+def is_xarray(values: Any) -> bool:
+    """Whether the values are xarray's, which have Dask's methods whatever they hold."""
+    return type(values).__module__.startswith("xarray.")
 
 
 def refuse_dask(values: Any, name: str) -> None:

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from torchml._inputs.arrays import is_missing
+from torchml._inputs.labels import essence
 
 Label: TypeAlias = bool | int | float | str
 
@@ -18,7 +19,7 @@ NUMBER_TYPES = (float, int, Decimal, np.bool_, Real)
 
 # What people and programs write in an otherwise numeric or dated column for "no value".
 _MISSING_MARKERS = {"", "-", ".", "?", "na", "n/a", "#n/a", "<na>", "nan", "nat", "none", "null"}
-_NUMERAL = re.compile(r"\s*[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf(inity)?)\s*", re.I | re.A)
+_NUMERAL = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf(inity)?)", re.I | re.A)
 _TRUTHS = {"true": True, "false": False}
 
 
@@ -36,7 +37,7 @@ def is_number(value: Any) -> bool:
 
 def is_quantity(text: str) -> bool:
     """Whether text spells a number, and not a code with leading zeros."""
-    return bool(_NUMERAL.fullmatch(text)) and not re.match(r"\s*0\d", text)
+    return bool(_NUMERAL.fullmatch(text := _narrowed(text))) and not re.match(r"0\d", text)
 
 
 def to_number(value: Any) -> float:
@@ -52,11 +53,11 @@ def to_number(value: Any) -> float:
 
 def spelled_number(text: str) -> Label | None:
     """Return the number or truth value that text spells, if any."""
-    if _NUMERAL.fullmatch(text):
+    if _NUMERAL.fullmatch(text := _narrowed(text)):
         return to_label(
             Decimal(text) if len(text) < 40 and "e" not in text.lower() else float(text)
         )
-    return _TRUTHS.get(text.strip().lower())
+    return _TRUTHS.get(text.lower())
 
 
 def to_label(value: Any) -> Label | None:
@@ -78,3 +79,10 @@ def to_label(value: Any) -> Label | None:
     if isinstance(value, complex | np.complexfloating) or not isinstance(value, Hashable):
         raise TypeError(f"a cell of type {type(value).__name__} is not supported")
     return str(value)
+
+
+def _narrowed(text: str) -> str:
+    """Trim text and make its wide digits plain, but do not turn 10³ into 103."""
+    if text.isascii() or any(char.isnumeric() and not char.isdecimal() for char in text):
+        return text.strip()
+    return essence(text)

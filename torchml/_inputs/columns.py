@@ -8,24 +8,19 @@ from typing import Any
 import numpy as np
 
 from torchml._core import UNSEEN
-from torchml._inputs.arrays import is_missing
 from torchml._inputs.calendar import calendar_features
-from torchml._inputs.cells import (
-    Label,
-    is_absent,
-    is_number,
-    is_quantity,
-    spelled_number,
-    to_label,
-    to_number,
-)
+from torchml._inputs.cells import Label, spelled_number, to_label, to_number
+from torchml._inputs.labels import LabelIndex, distinct_labels, is_plain
 from torchml._inputs.lookalikes import refuse_lookalikes
-from torchml._inputs.tables import Cells, Contents
+from torchml._inputs.numerals import are_numbers
+from torchml._inputs.series import Cells, Contents
+from torchml._inputs.tables import LABEL_KINDS
 from torchml._inputs.times import NotTimeError, Times
+from torchml._inputs.zones import are_zoned, common_zone, refuse_clock_change
 
 TIME_KINDS = ("timestamp", "duration", "time")
 # An empty column had no value in training, so whatever it holds later counts as missing.
-KINDS = ("number", "category", "empty", *TIME_KINDS)
+KINDS = ("number", "empty", *LABEL_KINDS, *TIME_KINDS)
 
 
 @dataclass(frozen=True)
@@ -53,11 +48,13 @@ class Column:
     def _encode_cells(self, cells: Cells) -> list[Any]:
         if self.kind == "number":
             return [[to_number(value) for value in cells.values]]
-        if self.kind == "category":
+        if self.kind in LABEL_KINDS:
             known = self._codes
-            return [
-                [known[v] if type(v) is str and v in known else self._code(v) for v in cells.values]
+            codes = [
+                known[v] if type(v) is str and v in known else self._code(v) for v in cells.values
             ]
+            # A value that was not declared has no rank.
+            return [codes if self.kind == "category" else [math.nan if c < 0 else c for c in codes]]
         return self._encode_times(cells.times)
 
     def _encode_times(self, times: Times) -> list[Any]:
@@ -66,10 +63,11 @@ class Column:
             return self._all_missing(n_missing)
         if times.kind != self.kind:
             raise self._mismatch(times.kind)
-        if (times.zone is None) != (self.zone is None):
+        if are_zoned(times.zones) == (self.zone is None):
             naive, zoned = "naive times", "times with a time zone"
             seen, found = (naive, zoned) if self.zone is None else (zoned, naive)
             raise ValueError(f"expected {seen}, as seen by fit, but found {found}")
+        refuse_clock_change(self.zone, times.zones)
         features = [times.seconds - self.origin + times.nanoseconds / 1e9]
         if self.kind == "timestamp":
             features += calendar_features(times.seconds, self.zone)
@@ -83,11 +81,13 @@ class Column:
 
     def _code(self, value: Any) -> float:
         label = to_label(value)
-        if label is None or label in self._codes:
-            return self._codes.get(label, math.nan)
+        if label is None:
+            return math.nan
+        if (code := self._codes[label]) != UNSEEN:
+            return code
         # A CSV reader makes 7 of "7" in one file and leaves it as text in the next.
         if isinstance(label, str):
-            return self._codes.get(spelled_number(label), UNSEEN)
+            return self._codes[spelled_number(label)]
         if self._only_words:
             raise ValueError(
                 f"expected text such as {self.categories[0]!r}, as seen by fit, but found "
@@ -96,8 +96,8 @@ class Column:
         return self._codes_of_numerals.get(label, UNSEEN)
 
     @cached_property
-    def _codes(self) -> dict[Label | None, int]:
-        return {label: code for code, label in enumerate(self.categories)}
+    def _codes(self) -> LabelIndex:
+        return LabelIndex((label, code) for code, label in enumerate(self.categories))
 
     @cached_property
     def _codes_of_numerals(self) -> dict[Label, float]:
@@ -116,23 +116,27 @@ class Column:
 NUMBER, EMPTY = Column("number"), Column("empty")
 
 
-def describe(contents: Contents) -> Column:
-    """Describe a column of training data. The order and repeats of its rows do not matter."""
+def describe(contents: Contents, n_rows: int) -> Column:
+    """Describe a column of training data. The order of its rows does not matter."""
     if isinstance(contents, Times):
         return _describe_times(contents)
     if isinstance(contents, np.ndarray):
         return EMPTY if math.isnan(contents[0]) and np.isnan(contents).all() else NUMBER
     if not contents.categorical:
-        if _are_quantities(contents.values):
+        if are_numbers(contents.values, n_rows):
             return NUMBER
         try:
             if contents.times.kind:
                 return _describe_times(contents.times)
         except NotTimeError:
             pass
-        refuse_lookalikes(contents.values)
-    categories = _sorted_labels(contents.values)
-    return Column("category", categories) if categories else EMPTY
+        refuse_lookalikes(contents.values, n_rows)
+    if not (categories := _sorted_labels(contents.values)):
+        return EMPTY
+    if contents.order:
+        declared = (label for label in map(to_label, contents.order) if label is not None)
+        return Column("ordinal", tuple(distinct_labels(declared)))
+    return Column("category", categories)
 
 
 def _describe_times(times: Times) -> Column:
@@ -140,33 +144,14 @@ def _describe_times(times: Times) -> Column:
     if len(present) == 0:
         return EMPTY
     origin = int(present.min()) if times.kind == "timestamp" else 0
-    return Column(times.kind, origin=origin, zone=times.zone)
-
-
-def _are_quantities(values: list[Any]) -> bool:
-    """Whether cells are numbers, or were left as text only for an "NA" or stray spaces.
-
-    Text made of numerals alone was made text on purpose, as postal codes are.
-    """
-    numbers = numerals = strays = False
-    for value in values:
-        if is_absent(value):
-            strays |= not is_missing(value) and bool(value.strip())
-        elif isinstance(value, str) and is_quantity(value):
-            numerals = True
-            strays |= value != value.strip()
-        elif is_number(value):
-            numbers |= not isinstance(value, bool | np.bool_)
-        else:
-            return False
-    return numbers or (numerals and strays)
+    return Column(times.kind, origin=origin, zone=common_zone(times.zones))
 
 
 def _sorted_labels(values: list[Any]) -> tuple[Label, ...]:
-    if set(map(type, values)) == {str}:
-        return tuple(sorted(filter(str.strip, set(values))))
+    if set(map(type, values)) == {str} and is_plain(values):
+        return tuple(sorted(set(values)))
     labels = set(map(to_label, values))
-    words = [label for label in labels if isinstance(label, str)]
+    words = distinct_labels(sorted(label for label in labels if isinstance(label, str)))
     numbers = {label for label in labels if isinstance(label, int | float)}
     if numbers:
         # A reader that guesses types chunk by chunk leaves both 7 and "7" in one column.

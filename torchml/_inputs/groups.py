@@ -1,82 +1,102 @@
 """The group of each row, from labels of any kind."""
 
 import datetime as dt
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import narwhals.stable.v2 as nw
 import numpy as np
 import torch
 
 from torchml._inputs.arrays import refuse_dask
 from torchml._inputs.cells import Label, to_label
+from torchml._inputs.labels import LabelIndex, distinct_labels, is_plain, tidy
+from torchml._inputs.series import as_series, distinct_cells, read_cells
 from torchml._inputs.tables import as_table
 
 # None is the group of the rows whose label is missing.
 Group = Label | None
 
 
-def read_groups(groups: Any, n_rows: int) -> tuple[list[Group], np.ndarray]:
-    """Return the distinct labels as plain values, and each row's position among them."""
-    cells = _cells(groups)
-    if len(cells) != n_rows:
-        raise ValueError(f"groups has {len(cells)} labels, but X has {n_rows} rows.")
-    position_of: dict[Group, int] = {}
-    try:
-        known = {
-            cell: position_of.setdefault(_label(cell), len(position_of))
-            for cell in dict.fromkeys(cells)
-        }
-    except TypeError as error:
-        raise TypeError(f"groups must hold one label for each row: {error}.") from error
-    return list(position_of), np.fromiter(map(known.__getitem__, cells), np.int64, n_rows)
+def read_groups(groups: Any, n_rows: int, name: str = "groups") -> tuple[list[Group], np.ndarray]:
+    """Return the distinct labels, in the order of their first rows, and each row's position."""
+    cells, codes = _distinct(groups, n_rows, name)
+    types = set(map(type, cells))
+    if types == {int} or (types == {str} and is_plain(cells)):
+        return cells, codes
+    spellings = [_label(cell, name, tidy) for cell in cells]
+    labels = distinct_labels(spellings)
+    index = LabelIndex(zip(labels, range(len(labels)), strict=True))
+    return labels, np.array([index[label] for label in spellings], np.int64).take(codes)
 
 
 def index_groups(labels: Sequence[Group]) -> dict[Group, int]:
     """Return the position of each label, also under the text that a CSV file makes of it."""
-    as_text: dict[Group, int] = {str(v): i for i, v in enumerate(labels) if v is not None}
-    return as_text | {label: position for position, label in enumerate(labels)}
+    index = LabelIndex((str(v), i) for i, v in enumerate(labels) if v is not None)
+    index.update((label, position) for position, label in enumerate(labels))
+    return index
 
 
 def find_groups(groups: Any, n_rows: int, index: dict[Group, int]) -> np.ndarray:
-    """Return each row's position in the `index`, or -1 if its label is not there."""
-    labels, codes = read_groups(groups, n_rows)
-    found = [index.get(v, -1 if v is None else index.get(str(v), -1)) for v in labels]
-    return np.array(found, np.int64).take(codes)
+    """Return each row's position in what `index_groups` gave, or -1 if its label is not there."""
+
+    def find(cell: Any) -> int:
+        if (label := _label(cell, "groups", str)) in index or label is None:
+            return index[label]
+        return index[str(_label(cell, "groups", tidy))]
+
+    cells, codes = _distinct(groups, n_rows, "groups")
+    return np.array(list(map(find, cells)), np.int64).take(codes)
 
 
-def _cells(groups: Any) -> list[Any]:
-    """Return one value for each row: a tuple where the labels have several columns."""
-    refuse_dask(groups, "groups")
-    cells: Any
-    if isinstance(groups, list | tuple | range):
-        cells = groups
+def _distinct(groups: Any, n_rows: int, name: str) -> tuple[list[Any], np.ndarray]:
+    """Return the distinct cells by their first rows, and each row's position among them."""
+    refuse_dask(groups, name)
+    if not isinstance(groups, list) and (table := as_table(groups, name)) is not None:
+        columns = [read_cells(table.series(i)).by_row() for i in range(table.n_columns)]
+        groups = list(zip(*columns, strict=True))
     elif isinstance(groups, np.ndarray) and groups.dtype.kind in "mM":
-        cells = groups.astype(f"{groups.dtype.kind}8[us]").tolist()
-    elif hasattr(groups, "tolist") and not hasattr(groups, "to_pylist"):
-        cells = groups.tolist()
-    elif (table := as_table(groups)) is not None:
-        cells = nw.from_native(table.data).rows()
-    else:
-        cells = groups.to_pylist() if hasattr(groups, "to_pylist") else groups
-        cells = cells.to_list() if hasattr(cells, "to_list") else cells
-    if not isinstance(cells, list | tuple | range):
-        raise TypeError(f"groups must hold one label for each row, got {groups!r}.")
+        groups = groups.astype(f"{groups.dtype.kind}8[us]").tolist()
+    if isinstance(groups, np.ndarray | torch.Tensor) and groups.ndim > 1:
+        groups = groups.tolist()
+    try:
+        if isinstance(groups, list | tuple):
+            cells = distinct_cells(_hashable(groups))
+        elif (series := as_series(groups)) is not None:
+            cells = read_cells(series)
+        else:
+            raise TypeError(f"got {groups!r}")
+    except TypeError as error:
+        raise TypeError(f"{name} must hold one label for each row: {error}.") from error
+    codes = np.arange(len(cells.values)) if cells.codes is None else cells.codes
+    if len(codes) != n_rows:
+        raise ValueError(f"{name} has {len(codes)} labels, but X has {n_rows} rows.")
+    # The code -1 stands for the None at the end.
+    values, first_rows = [*cells.values, None], np.full(len(cells.values) + 1, n_rows)
+    np.minimum.at(first_rows, codes, np.arange(n_rows))
+    order = np.argsort(first_rows, kind="stable")
+    present = order[: np.count_nonzero(first_rows < n_rows)].tolist()
+    return list(map(values.__getitem__, present)), np.argsort(order, kind="stable").take(codes)
+
+
+def _hashable(cells: Sequence[Any]) -> Sequence[Any]:
+    """Lists have no hash, and tensors are hashed by identity."""
     if {list, torch.Tensor}.isdisjoint(map(type, cells)):
-        return list(cells)
-    return [tuple(cell) if isinstance(cell, list) else cell for cell in map(_untensor, cells)]
+        return cells
+    plain = (cell.tolist() if isinstance(cell, torch.Tensor) else cell for cell in cells)
+    return [tuple(cell) if isinstance(cell, list) else cell for cell in plain]
 
 
-def _untensor(cell: Any) -> Any:
-    """Tensors are hashed by identity, not by value."""
-    return cell.tolist() if isinstance(cell, torch.Tensor) else cell
-
-
-def _label(cell: Any) -> Group:
+def _label(cell: Any, name: str, spell: Callable[[str], str]) -> Group:
+    """Return a cell as one plain value, with the text in it as `spell` writes it."""
     if isinstance(cell, tuple):
-        return _label(cell[0]) if len(cell) == 1 else repr(tuple(map(_label, cell)))
+        parts = tuple(_label(part, name, spell) for part in cell)
+        return parts[0] if len(parts) == 1 else repr(parts)
     if isinstance(cell, np.datetime64 | np.timedelta64):
         cell = cell.astype(f"{cell.dtype.kind}8[us]").item()
     if isinstance(cell, dt.timedelta):
         return f"{cell.total_seconds()} s"
-    return to_label(cell)
+    try:
+        label = to_label(cell)
+    except TypeError as error:
+        raise TypeError(f"{name} must hold one label for each row: {error}.") from error
+    return spell(label) if isinstance(label, str) else label

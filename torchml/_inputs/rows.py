@@ -6,8 +6,10 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import torch
 
-from torchml._inputs.arrays import as_array, as_csr, is_sparse, refuse_dask
-from torchml._inputs.tables import as_table, without_string_views
+from torchml._inputs.arrays import as_csr, is_sparse, refuse_dask
+from torchml._inputs.series import without_string_views
+from torchml._inputs.tables import NamedColumns, as_table
+from torchml._inputs.targets import as_dense
 
 
 def as_rows(values: Any, name: str) -> Any:
@@ -17,12 +19,17 @@ def as_rows(values: Any, name: str) -> Any:
         return as_csr(values)
     if isinstance(values, torch.Tensor):
         return values.detach()
-    table = as_table(values)
-    return as_array(values, name) if table is None else table.data
+    table = as_table(values, name)
+    return as_dense(values, name) if table is None else table.data
 
 
 def take_rows(values: Any, rows: np.ndarray) -> Any:
     """Return rows by position, whatever the index of a frame says."""
+    if isinstance(values, NamedColumns):
+        named = zip(values.names, values.columns, strict=True)
+        return NamedColumns({name: take_rows(series, rows) for name, series in named})
+    if isinstance(values, nw.Series) and values.implementation.is_pyarrow():
+        values = without_string_views(values)
     if not isinstance(values, nw.DataFrame):
         return getattr(values, "iloc", values)[rows]
     if values.implementation.is_pyarrow():

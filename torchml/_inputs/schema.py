@@ -24,7 +24,8 @@ from torchml._inputs.arrays import (
 from torchml._inputs.calendar import CALENDAR_KINDS, format_time
 from torchml._inputs.cells import Label
 from torchml._inputs.columns import KINDS, NUMBER, Column, describe
-from torchml._inputs.tables import Contents, Table, as_table, plain_name
+from torchml._inputs.series import Contents
+from torchml._inputs.tables import LABEL_KINDS, Table, as_table, plain_name
 from torchml._inputs.zones import find_zone
 
 CELL_ERRORS = (TypeError, ValueError, OverflowError)
@@ -33,9 +34,9 @@ CELL_ERRORS = (TypeError, ValueError, OverflowError)
 class Feature(NamedTuple):
     """One column of the encoded matrix.
 
-    `kind` is "number", "category", "timestamp", "duration" or "time" (of day; the last three
-    in seconds), or, derived from a timestamp, "hour", "weekday" or "day_of_year".
-    Code k of a category stands for `categories[k]`.
+    `kind` is "number", "category", "ordinal" (an ordered category), "timestamp", "duration" or
+    "time" (of day; the last three in seconds), or, derived from a timestamp, "hour", "weekday"
+    or "day_of_year". Code k of a category, or rank k of an ordinal, stands for `categories[k]`.
     """
 
     name: str
@@ -65,7 +66,7 @@ class Schema:
         names = read_names(table)
         numbers = table.numbers()
         if numbers is not None:
-            return cls(len(names), names, tuple(map(describe, numbers.T))), numbers
+            return cls(len(names), names, tuple(describe(x, len(x)) for x in numbers.T)), numbers
         contents, columns = zip(
             *(_study(table, i, name) for i, name in enumerate(names)), strict=True
         )
@@ -125,7 +126,9 @@ class Schema:
     def category_counts(self) -> np.ndarray:
         """The number of categories of each feature; 0 for those that are ordered."""
         counts = np.zeros(self.n_features, np.int32)
-        counts[: len(self.columns)] = [len(column.categories) for column in self.columns]
+        counts[: len(self.columns)] = [
+            len(c.categories) * (c.kind == "category") for c in self.columns
+        ]
         return counts
 
     def format_threshold(self, feature: int, threshold: float, digits: int = 6) -> str:
@@ -133,7 +136,9 @@ class Schema:
 
         A number gets `digits` significant digits, or as many as reach its first decimal.
         """
-        _, position, kind, _ = self.features[feature]
+        _, position, kind, categories = self.features[feature]
+        if kind == "ordinal":
+            return str(categories[int(min(max(threshold, 0), len(categories) - 1))])
         if kind != "number" and abs(threshold) < 2**62:
             column = self.columns[position]
             return format_time(kind, float(threshold), column.origin, column.zone)
@@ -209,13 +214,13 @@ def read_names(table: Table) -> tuple[str | int, ...]:
 
 
 def _frame_as_table(X: Any) -> Table | None:
-    return None if isinstance(X, (np.ndarray, list, torch.Tensor)) else as_table(X)
+    return None if isinstance(X, (np.ndarray, torch.Tensor)) else as_table(X)
 
 
 def _study(table: Table, position: int, name: str | int) -> tuple[Contents, Column]:
     try:
         contents = table.column(position)
-        return contents, describe(contents)
+        return contents, describe(contents, table.n_rows)
     except CELL_ERRORS as error:
         raise naming_column(error, name) from error
 
@@ -258,7 +263,7 @@ def _restore_column(kind: str, categories: Any, origin: int, zone: str | None) -
     if (
         not plain
         or len(set(categories)) < len(categories)
-        or bool(categories) != (kind == "category")
+        or bool(categories) != (kind in LABEL_KINDS)
     ):
         raise ValueError("the categories of a column are malformed")
     if zone is not None:

@@ -4,8 +4,11 @@ from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
 import numpy as np
+import torch
 
 from torchml._inputs.arrays import as_array, as_floats, refuse_dask
+from torchml._inputs.queries import collect
+from torchml._inputs.series import to_numpy
 
 
 class Target(NamedTuple):
@@ -18,14 +21,14 @@ class Target(NamedTuple):
 
 def as_numbers(values: Any, name: str) -> np.ndarray:
     """Return any dense array, series or frame as floats of the same shape, NaN where missing."""
-    return as_floats(_unwrap(values, name), name)
+    return as_floats(as_dense(values, name), name)
 
 
 def check_targets(y: Any, n_rows: int, n_outputs: int | None = None) -> tuple[np.ndarray, Target]:
     """Return finite, C-contiguous float64 targets (rows, outputs), which may be the user's own."""
     if y is None:
         raise ValueError("This model requires y to be passed, but the target y is None.")
-    given = _unwrap(y, "y")
+    given = as_dense(y, "y")
     if given.ndim not in (1, 2) or 0 in given.shape[1:]:
         raise ValueError(f"y must have shape (rows,) or (rows, outputs), got {given.shape}.")
     if len(given) != n_rows:
@@ -67,9 +70,22 @@ def check_finite(values: np.ndarray, name: str) -> None:
         raise ValueError(f"{name} must be finite, but has {fault} at position {list(first)}.")
 
 
-def _unwrap(values: Any, name: str) -> np.ndarray:
-    if type(values) is not np.ndarray:
-        refuse_dask(values, name)
-        if nw.dependencies.is_polars_lazyframe(values):
-            values = values.collect()
-    return as_array(values, name)
+def as_dense(values: Any, name: str) -> np.ndarray:
+    """Return any dense array, series or frame as an array of its own dtype."""
+    if isinstance(values, np.ndarray | torch.Tensor | list | float | int):
+        return as_array(values, name)
+    refuse_dask(values, name)
+    if nw.dependencies.is_pandas_dataframe(values) or nw.dependencies.is_pandas_series(values):
+        return as_array(values, name)
+    wrapped: Any = nw.from_native(values, allow_series=True, pass_through=True)
+    if isinstance(wrapped, nw.LazyFrame):
+        wrapped = collect(wrapped, name)
+    if isinstance(wrapped, nw.Series):
+        return to_numpy(wrapped)
+    if not isinstance(wrapped, nw.DataFrame) or not wrapped.columns:
+        return as_array(values, name)
+    # Asked for the whole frame, Polars would turn a date or a duration into its raw count.
+    for column, dtype in wrapped.schema.items():
+        if dtype.is_temporal() or dtype.is_nested():
+            raise ValueError(f"{name} must hold numbers, but its column {column!r} is {dtype}.")
+    return np.column_stack([to_numpy(wrapped.get_column(column)) for column in wrapped.columns])

@@ -10,7 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from torchml._inputs.cells import is_absent
-from torchml._inputs.zones import DAY, common_zone
+from torchml._inputs.dates import read_clear_date
+from torchml._inputs.labels import essence
+from torchml._inputs.zones import DAY, bare_zone
 
 _EPOCH = dt.datetime(1970, 1, 1)
 _UTC_EPOCH = _EPOCH.replace(tzinfo=dt.UTC)
@@ -43,14 +45,15 @@ class Times(NamedTuple):
     seconds: np.ndarray
     nanoseconds: np.ndarray
     missing: np.ndarray
-    zone: str | None = None
+    # Those that occur. None stands for naive times.
+    zones: tuple[dt.tzinfo | None, ...]
 
 
 class NotTimeError(ValueError):
     """The cells are not all times of one kind."""
 
 
-def times_from_array(array: np.ndarray, zone: str | None = None) -> Times:
+def times_from_array(array: np.ndarray, zone: dt.tzinfo | None = None) -> Times:
     """Read datetime64 or timedelta64 values of any unit."""
     unit, multiple = np.datetime_data(array.dtype)
     if unit not in _TICKS_PER_SECOND or multiple != 1:
@@ -60,11 +63,11 @@ def times_from_array(array: np.ndarray, zone: str | None = None) -> Times:
     ticks = _TICKS_PER_SECOND[unit]
     seconds, rest = np.divmod(np.where(missing, 0, array.view(np.int64)), ticks)
     kind = "timestamp" if array.dtype.kind == "M" else "duration"
-    return Times(kind, seconds, rest * (10**9 // ticks), missing, zone)
+    return Times(kind, seconds, rest * (10**9 // ticks), missing, (zone,))
 
 
 def times_from_cells(cells: list[Any]) -> Times:
-    """Read Python objects or ISO 8601 text. The kind is empty if all are absent."""
+    """Read Python objects or unambiguous text. The kind is empty if all are absent."""
     if len(cells) > _FEW_CELLS and (alike := _read_usual_text(cells)):
         return alike
     times = [_read_text(cell) if isinstance(cell, str) else _read_object(cell) for cell in cells]
@@ -78,7 +81,7 @@ def times_from_cells(cells: list[Any]) -> Times:
         np.array(nanoseconds, np.int64),
         np.array([not kind for kind in kinds], bool),
         # By identity, since some libraries' zones cannot be hashed.
-        common_zone({id(z): z for z, kind in zip(zones, kinds, strict=True) if kind}.values()),
+        tuple({id(z): z for z, kind in zip(zones, kinds, strict=True) if kind}.values()),
     )
 
 
@@ -93,11 +96,11 @@ def _read_usual_text(cells: list[Any]) -> Times | None:
         array = np.array(text.replace("Z", "").split("|")[:-1], "M8[us]")
     except ValueError:  # such as February 30, which the slow way names
         return None
-    return times_from_array(array, common_zone([dt.UTC]) if in_utc else None)
+    return times_from_array(array, dt.UTC if in_utc else None)
 
 
-def is_iso_time(text: str) -> bool:
-    """Whether text is a valid date or time of day in ISO 8601 form."""
+def is_time(text: str) -> bool:
+    """Whether text is a valid date or time of day that can be read in only one way."""
     try:
         return bool(_read_text(text)[0])
     except NotTimeError:
@@ -108,18 +111,30 @@ def _read_text(text: str) -> _Time:
     try:
         if match := _ISO_TIMESTAMP.fullmatch(text):
             beyond_microseconds = int(match[1][:3].ljust(3, "0")) if match[1] else 0
-            return _read_datetime(dt.datetime.fromisoformat(text), beyond_microseconds)
+            return _read_written(dt.datetime.fromisoformat(text), text, beyond_microseconds)
         if _ISO_MONTH.fullmatch(text):
             return _read_text(f"{text}-01")
         if _ISO_TIME.fullmatch(text):
             return _read_object(dt.time.fromisoformat(text))
+        if moment := read_clear_date(text):
+            return _read_written(moment, text, 0)
     except ValueError as error:
         raise NotTimeError(f"{text!r} is not a valid time") from error
     if is_absent(text):
         return _ABSENT
-    if text != text.strip():
-        return _read_text(text.strip())
-    raise NotTimeError(f"expected times, as seen by fit, but {text!r} is not in ISO 8601 form")
+    if text != essence(text):
+        return _read_text(essence(text))
+    raise NotTimeError(
+        f"expected times, as seen by fit, but {text!r} is not one that can be read in only one "
+        "way, as ISO 8601 can"
+    )
+
+
+def _read_written(moment: dt.datetime, text: str, nanoseconds: int) -> _Time:
+    time = _read_datetime(moment, nanoseconds)
+    offset = moment.utcoffset()
+    # An ending of Z, UTC or GMT names the zone. Digits give only its offset at that moment.
+    return time if offset is None or text[-1].isalpha() else (*time[:3], bare_zone(offset))
 
 
 def _read_datetime(moment: dt.datetime, nanoseconds: int) -> _Time:

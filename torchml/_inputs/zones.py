@@ -1,41 +1,84 @@
-"""Time zones, named by text that can be saved: an IANA key or an offset such as "+02:00"."""
+"""Time zones, named by text that can be saved.
+
+A name is an IANA key, an offset that holds all year ("+00:00"), or a bare offset ("UTC+01:00"):
+one that came without a place, and so may be only the winter or summer time of its zone.
+"""
 
 import datetime as dt
+import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from functools import lru_cache
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import numpy as np
+from dateutil import tz
 
 DAY = 86_400
 
-_OFFSET = re.compile(r"([+-])(\d\d):?(\d\d)(?::(\d\d))?")
+_OFFSET = re.compile(r"(?:UTC)?([+-])(\d\d):?(\d\d)(?::(\d\d))?")
 # The span in which Python can look an offset up, less a year at each end.
 _FIRST_SECOND, _LAST_SECOND = -62_104_060_800, 253_370_764_800
 
 
 def zone_name(zone: dt.tzinfo) -> str:
     """Name the zone object of any library."""
-    if (offset := zone.utcoffset(None)) is not None:
-        return format_offset(int(offset.total_seconds()))
-    # zoneinfo and pytz print their key; dateutil prints the path of its file.
-    name = str(zone).rpartition("zoneinfo/")[2].removeprefix("tzfile('").removesuffix("')")
+    if (offset := _bare_offset(zone)) is not None:
+        return f"UTC{format_offset(offset)}"
+    if zone.utcoffset(None) is not None:
+        return format_offset(0)
+    # zoneinfo and pytz print their key. dateutil prints the path of its file, which for the
+    # machine's own zone is a link to the one that has a name.
+    name = str(tz.gettz() if isinstance(zone, tz.tzlocal) else zone)
+    path = name.removeprefix("tzfile('").removesuffix("')")
+    if os.path.isabs(path) and "zoneinfo/" not in path:
+        path = os.path.realpath(path)
+    key = path.rpartition("zoneinfo/")[2]
     try:
-        find_zone(name)
-    except ValueError:
-        return format_offset(0)  # such as the machine's own zone, which has no portable name
-    return name
+        find_zone(key)
+    except ValueError as error:
+        raise ValueError(
+            f"the time zone {name} has no name that another machine would know. Convert the times "
+            'to a named zone, as with tz_convert("Europe/Paris")'
+        ) from error
+    return key
 
 
 def common_zone(zones: Collection[dt.tzinfo | None]) -> str | None:
     """Name the one zone of a column: UTC if it has several, None if it is naive."""
-    names = {None if zone is None else zone_name(zone) for zone in zones}
-    if len(names) <= 1:
-        return next(iter(names), None)
-    if None in names:
+    if not are_zoned(zones):
+        return None
+    names = {zone_name(zone) for zone in zones if zone is not None}
+    return names.pop() if len(names) == 1 else format_offset(0)
+
+
+def are_zoned(zones: Collection[dt.tzinfo | None]) -> bool:
+    """Whether times have zones. It is an error if only some have."""
+    n_naive = sum(zone is None for zone in zones)
+    if 0 < n_naive < len(zones):
         raise ValueError("naive times are mixed with times that have a time zone")
-    return format_offset(0)
+    return n_naive < len(zones)
+
+
+def refuse_clock_change(fitted: str | None, zones: Iterable[dt.tzinfo | None]) -> None:
+    """Refuse a bare offset that may be the other season of the bare offset that `fit` saw."""
+    if fitted is None or not fitted.startswith("UTC") or not _OFFSET.fullmatch(fitted):
+        return
+    seen = _bare_offset(find_zone(fitted)) or 0
+    for offset in (_bare_offset(zone) for zone in zones if zone is not None):
+        if offset is not None and 0 < abs(offset - seen) <= 3600:
+            raise ValueError(
+                f"fit saw only the offset {format_offset(seen)}, but found {format_offset(offset)}"
+                ", which may be another place or the same one after its clocks changed. Fit on "
+                "times in a named zone, as pandas.to_datetime(text, utc=True).dt.tz_convert("
+                '"Europe/Paris") gives'
+            )
+
+
+@lru_cache
+def bare_zone(offset: dt.timedelta) -> dt.tzinfo:
+    """Return the zone of an offset that was written out. Even +00:00 may be London's winter."""
+    return dt.timezone(offset, f"UTC{format_offset(int(offset.total_seconds()))}")
 
 
 @lru_cache
@@ -46,7 +89,8 @@ def find_zone(name: str) -> dt.tzinfo:
     if match := _OFFSET.fullmatch(name):
         hours, minutes, seconds = (int(part or 0) for part in match.groups()[1:])
         offset = dt.timedelta(hours=hours, minutes=minutes, seconds=seconds)
-        return dt.timezone(-offset if match[1] == "-" else offset)
+        offset = -offset if match[1] == "-" else offset
+        return bare_zone(offset) if name.startswith("UTC") else dt.timezone(offset)
     try:
         return ZoneInfo(name)
     except (ZoneInfoNotFoundError, OSError, ValueError) as error:
@@ -78,6 +122,14 @@ def utc_offsets(seconds: np.ndarray, name: str | None) -> np.ndarray | int:
     changing = (at_start != at_end)[day_of_row]
     offsets[changing] = _look_up(seconds[changing], zone)
     return offsets
+
+
+def _bare_offset(zone: dt.tzinfo) -> int | None:
+    """Return the one offset of a zone in seconds; None if it has several, or is UTC itself."""
+    offset = zone.utcoffset(None)
+    if offset is None or (not offset and zone.tzname(None) != "UTC+00:00"):
+        return None
+    return int(offset.total_seconds())
 
 
 def _look_up(seconds: np.ndarray, zone: dt.tzinfo) -> np.ndarray:

@@ -1,0 +1,55 @@
+"""Dates as people write them, outside ISO 8601."""
+
+import datetime as dt
+import re
+
+from dateutil import parser
+
+_DAY, _MONTH, _YEAR = r"(?:0?[1-9]|[12]\d|3[01])", r"(?:0?[1-9]|1[0-2])", r"[12]\d{3}"
+_NAME = (
+    r"(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
+    r"|sep(?:t|tember)?|oct(?:ober)?|(?:nov|dec)(?:ember)?)\.?"
+)
+_NTH = rf"{_DAY}(?:st|nd|rd|th|\.)?"
+_CLOCK = r"(?:[01]?\d|2[0-3]):[0-5]\d(?::\d\d(?:[.,]\d+)?)?(?:\s?[ap]\.?m\.?)?"
+
+
+def _named(month: str, year: str) -> str:
+    return rf"{_NTH}[- /]?{month}[- /,]*{year}|{month}[- ]{_NTH},?[- ]{year}|{month}[- ]{_YEAR}"
+
+
+def _dated(date: str, zone: str) -> str:
+    return rf"(?:[a-z]{{3,9}}\.?,? )?(?:{date})(?:(?:,? |T| at ){_CLOCK}{zone})?"
+
+
+# The year is in full, and the month follows it or has a name. A zone's name, such as CST, may
+# stand for several offsets, and GMT+2 is read both ways.
+_CLEAR = re.compile(
+    _dated(
+        rf"{_YEAR}([-/.]){_MONTH}\1{_DAY}|{_YEAR}[- /]{_NAME}[- /]{_DAY}|{_named(_NAME, _YEAR)}",
+        r"(?: ?(?:(?-i:Z|UTC|GMT)|[-+]\d\d(?::?\d\d)?))?",
+    ),
+    re.IGNORECASE,
+)
+_ANY_DATE = [
+    rf"(?:{_DAY}[-/]{_MONTH}|{_MONTH}[-/]{_DAY})[-/](?:{_YEAR}|\d\d)",
+    rf"{_DAY}\. ?{_MONTH}\. ?{_YEAR}|(?=\d\d\.\d\d\.){_DAY}\.{_MONTH}\.\d\d",
+    rf"{_YEAR}[-/.年]{_MONTH}[-/.月]{_DAY}日?|{_MONTH}/{_YEAR}",
+    _named(r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?", r"(?:[12]\d)?\d\d"),
+]
+LOOKS_LIKE_TIME = re.compile(
+    _dated("|".join(_ANY_DATE), r"(?: ?[a-z]{1,5})?(?: ?[-+][\d:]+)?") + f"|{_CLOCK}", re.IGNORECASE
+)
+
+
+def read_clear_date(text: str) -> dt.datetime | None:
+    """Return the one moment that text can mean, or None. An impossible date is a ValueError."""
+    if not _CLEAR.fullmatch(text):
+        return None
+    # The default supplies the day of a bare month, which would otherwise be today's.
+    return parser.parse(text, default=dt.datetime(2000, 1, 1), tzinfos=_zone)
+
+
+def _zone(_name: str | None, offset: int | None) -> dt.tzinfo | None:
+    """Stop dateutil from taking the machine's zone for UTC, as it does in London."""
+    return None if offset is None else dt.timezone(dt.timedelta(seconds=offset))
