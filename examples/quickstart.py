@@ -8,6 +8,7 @@ python examples/quickstart.py --plot intervals.png  # also draw the intervals
 import argparse
 import csv
 import sys
+import unicodedata
 from pathlib import Path
 from typing import Any
 
@@ -63,15 +64,8 @@ def read_table(path: Path, target: str) -> tuple[Any, np.ndarray, list[str]]:
         raise ValueError(
             f"{path} is not a UTF-8 CSV file with the column names on its first line: {error}"
         ) from error
-    # Stray spaces, blank rows and blank columns are no part of the data.
-    table = table.rename(columns=str.strip).replace(r"^\s+|\s+$", "", regex=True)
-    table = table.dropna(how="all").dropna(how="all", axis="columns")
-    if target not in table:
-        raise ValueError(
-            f"{path} has no column {target!r} with values in it. Its first line, which must "
-            f"name the columns, was read as {list(table)}."
-        )
-    written = table.pop(target)
+    table = table.dropna(how="all")  # a blank line is no row
+    written = table.pop(find_column(path, list(table), target))
     y = pd.to_numeric(written, errors="coerce").to_numpy(float)
     if len(bad := written[~np.isfinite(y)]):
         raise ValueError(
@@ -80,8 +74,25 @@ def read_table(path: Path, target: str) -> tuple[Any, np.ndarray, list[str]]:
         )
     if len(y) > 10 and y[-1] > y[:-1].max() and np.isclose(y[-1], y[:-1].sum(), rtol=1e-4):
         raise ValueError(f"The last row of {path} is the total of the others. Remove it.")
-    names = sorted(table)  # so that the order of the columns does not change the random draws
-    return table[names], y, names
+    # Neither the order of the columns nor a blank one should change the random draws.
+    table = table.dropna(how="all", axis="columns").rename(columns=str.strip)
+    table = table.sort_index(axis="columns", key=lambda names: names.str.casefold())
+    return table, y, list(table)
+
+
+def find_column(path: Path, names: list[str], wanted: str) -> str:
+    """Return the column of this name, or else the only one that is spelled nearly so."""
+
+    def fold(name: str) -> str:
+        return unicodedata.normalize("NFKC", name).strip().casefold()
+
+    found = [wanted] if wanted in names else [name for name in names if fold(name) == fold(wanted)]
+    if len(found) != 1:
+        raise ValueError(
+            f"{path} has {'more than one' if found else 'no'} column {wanted!r}. Its first line, "
+            f"which must name the columns, was read as {names}."
+        )
+    return found[0]
 
 
 def main() -> None:

@@ -58,6 +58,16 @@ def test_files_saved_in_other_ways_give_the_same_result(run, orders):
     untidy = orders.iloc[:, ::-1].assign(city=orders["city"] + np.tile(["", " "], 60), blank=None)
     untidy.to_csv("untidy.csv", index=False, sep=";", encoding="utf-8-sig", lineterminator="\r\n")
     assert run("untidy.csv", "hours") == expected
+    orders.rename(columns={"hours": " Hours"}).to_csv(
+        "other.csv", index=False, date_format="%d %b %Y"
+    )
+    assert run("other.csv", "HOURS") == expected
+
+
+def test_a_target_that_could_be_either_of_two_columns_is_refused(run, orders):
+    orders.assign(Hours=1).to_csv("two.csv", index=False)
+    with pytest.raises(SystemExit, match="more than one column 'HOURS'"):
+        run("two.csv", "HOURS")
 
 
 @pytest.mark.parametrize(
