@@ -83,13 +83,15 @@ def test_regrouped_parquet_depends_on_the_columns_that_are_read(sales, model, tm
     assert_allclose(model.predict(frame[["x"]]).compute(), sales["y"])
     for kept in (frame.groupby("key", sort=True).mean(), frame.random_split([0.5, 0.5], 0)[0]):
         assert_allclose(model.predict(kept[["x"]]).compute(), kept["y"].compute())
+    assert_refused_unless_read_together(frame.merge(keys(), on="key", broadcast=True), model)
     for regrouped in (
-        frame.merge(keys(), on="key", broadcast=True),
         frame.groupby("key").mean(),
         frame.groupby("key").agg({"x": "sum", "y": "sum"}),
         dd.read_parquet(tmp_path, filesystem="arrow").sample(frac=0.5, random_state=0),
     ):
-        assert_refused_unless_read_together(regrouped, model)
+        assert model.score(regrouped[["x"]], regrouped["y"]) == pytest.approx(1)
+        with pytest.raises(ValueError, match="persist"):
+            model.predict(regrouped[["x"]])
 
 
 def test_the_shuffles_of_a_cluster_are_recognised(sales, model):
