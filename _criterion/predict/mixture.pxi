@@ -1,15 +1,20 @@
 # From a row's nodes in many trees to its predicted distribution.
 #
-# From quantiles.pxi: cumulate, mean_between, quantile_of
+# From quantiles.pxi: cumulate, many_quantiles, mean_between
 # From shares.pxi: Bracket
 
 from libc.math cimport NAN
 from libc.stdint cimport int32_t, int64_t, uint64_t
+from libc.string cimport memset
 
 from table cimport address
 from vector cimport lowest_bit, prefetch
 
 import numpy as np
+
+
+cdef enum:
+    FEW_ITEMS = 1024
 
 
 cdef struct Tally:
@@ -23,8 +28,9 @@ cdef struct Tally:
 
 cdef inline void add_to_tally(Tally tally, Py_ssize_t item, double weight) noexcept nogil:
     tally.weights[item] += weight
-    tally.words[item >> 6] |= <uint64_t>1 << (item & 63)
-    tally.summary[item >> 12] |= <uint64_t>1 << (item >> 6 & 63)
+    if tally.words != NULL:
+        tally.words[item >> 6] |= <uint64_t>1 << (item & 63)
+        tally.summary[item >> 12] |= <uint64_t>1 << (item >> 6 & 63)
 
 
 cdef class Mixture:
@@ -82,7 +88,7 @@ cdef class Mixture:
         """Give quantiles (rows, levels). `levels` has one row for all rows, or one for each."""
         found = np.empty((nodes.shape[0], levels.shape[1]))
         cdef double[:, ::1] out = found
-        cdef Py_ssize_t row, own, j, count, n_trees = nodes.shape[1]
+        cdef Py_ssize_t row, own, count, n_trees = nodes.shape[1]
         cdef Tally tally
         _memory = self.make_tally(&tally), np.empty(n_trees * sizeof(Bracket), np.uint8)
         cdef Bracket* brackets = <Bracket*>address(_memory[1])
@@ -92,9 +98,10 @@ cdef class Mixture:
                 if self.halve(&nodes[row, 0], n_trees, levels[own], brackets, &out[row, 0]):
                     continue
                 count = self.gather(&nodes[row, 0], n_trees, tally, True)
-                for j in range(levels.shape[1]):
-                    out[row, j] = NAN if count == 0 else quantile_of(
-                        tally.values, tally.cumulative, count, levels[own, j], 0)
+                if count:
+                    many_quantiles(tally.values, tally.cumulative, count, levels[own], &out[row, 0])
+                else:
+                    out[row, :] = NAN
         return found
 
     def means(self, const int32_t[:, ::1] nodes, double low, double high):
@@ -148,6 +155,23 @@ cdef class NodeMixture(Mixture):
     def __cinit__(self, offsets, sizes, totals, weights, items, values, most):
         self.offsets, self.sizes, self.totals = offsets, sizes, totals
         self.weights, self.items, self.values, self.most = weights, items, values, most
+
+    cdef Py_ssize_t gather(self, const int32_t* nodes, Py_ssize_t n_trees,
+                           Tally tally, bint cumulate) noexcept nogil:
+        """Where the items are few, list them all up to the last that was met, unmarked."""
+        cdef Py_ssize_t item, count = self.values.shape[0]
+        cdef double total = 0
+        if count > FEW_ITEMS or not cumulate:
+            return Mixture.gather(self, nodes, n_trees, tally, cumulate)
+        tally.words = NULL
+        self.scatter(nodes, n_trees, tally)
+        while count and tally.weights[count - 1] == 0:
+            count -= 1
+        for item in range(count):
+            total += tally.weights[item]
+            tally.cumulative[item], tally.values[item] = total, self.values[item]
+        memset(tally.weights, 0, count * sizeof(double))
+        return count
 
     cdef void scatter(self, const int32_t* nodes, Py_ssize_t n_trees, Tally tally) noexcept nogil:
         cdef const double* weights = &self.weights[0]

@@ -10,6 +10,10 @@ from table cimport midpoint
 import numpy as np
 
 
+cdef enum:
+    SEARCHES = 32
+
+
 cdef inline Py_ssize_t count_up_to(const double* rising, Py_ssize_t size,
                                    double limit) noexcept nogil:
     """Count the elements that are at most `limit`, leaving out the last."""
@@ -50,6 +54,29 @@ cdef inline double quantile_of(const double* values, const double* cumulative, P
         if cumulative[low] <= goal * (1 + error):
             high = count_up_to(cumulative, size, goal * (1 + error))
     return point_between(values[low], values[high], lean)
+
+
+cdef inline void many_quantiles(const double* values, const double* cumulative, Py_ssize_t size,
+                                const double[:] levels, double* out) noexcept nogil:
+    """Do as `quantile_of` does with the midpoint. Searches run side by side, so none waits."""
+    cdef Py_ssize_t low[SEARCHES]
+    cdef double limit[SEARCHES]
+    cdef Py_ssize_t j, half, width, count, first = 0
+    cdef double total = cumulative[size - 1], error = error_of_sum(size)
+    while first < levels.shape[0]:
+        count, width = min(levels.shape[0] - first, SEARCHES), size
+        for j in range(count):
+            low[j], limit[j] = 0, levels[first + j] * total * (1 - error)
+        while width > 1:
+            half = width // 2
+            for j in range(count):
+                low[j] += half & -<Py_ssize_t>(cumulative[low[j] + half - 1] <= limit[j])
+            width -= half
+        for j in range(count):
+            out[first + j] = values[low[j]]
+            if cumulative[low[j]] <= levels[first + j] * total * (1 + error):
+                out[first + j] = quantile_of(values, cumulative, size, levels[first + j], 0)
+        first += count
 
 
 cdef inline double half_gap(double origin, double value) noexcept nogil:

@@ -55,6 +55,22 @@ def nearest_marked(const int32_t[::1] parent, const uint8_t[::1] marked):
     return found
 
 
+def stand_ins(const int32_t[::1] parent, const int64_t[::1] sizes, int64_t size):
+    """Do as `Nodes.stand_ins` says. One more element, -1, serves for a tree that is left out."""
+    found = np.empty(parent.shape[0] + 1, np.int32)
+    cdef int32_t[::1] nearest = found
+    cdef Py_ssize_t node, above
+    cdef int32_t climbs
+    with nogil:
+        for node in range(parent.shape[0]):
+            above = node if parent[node] < 0 else parent[node]
+            nearest[node] = node
+            climbs = sizes[node] < size if size > 0 else sizes[above] <= -size
+            nearest[node] += (nearest[above] - node) & -climbs
+        nearest[parent.shape[0]] = -1
+    return found
+
+
 cdef void find_profits(const int32_t[::1] right, const double[::1] gains, double cost,
                        double[::1] best) noexcept nogil:
     """Give each split that pruning keeps the profit of its subtree, and any other split 0."""

@@ -29,7 +29,7 @@ from torchml._core.validation.trials import HeldOut, OutOfBagTrial, Trial
 AUTO_LEAF = 2  # rows; larger nodes then stand in for the leaves, as held-out loss decides
 LADDERS = ((-10, -40, -160, -640, -2560), (15, 60, 250, 1000))
 MEAN_SIZES = by_simplicity((LEAVES, *LADDERS[0], ALL_ROWS), spare_leaves=True)
-JUDGING_ROWS = 4000  # that choose the node sizes and calibrate the quantiles
+JUDGING_ROWS = 4000
 TRIAL_TREES = 50  # fewer are noisier than the whole forest, and would widen its intervals
 PILOT_TREES, PILOT_ROWS, PILOT_LADDER = 16, 2000, (10, 100)
 
@@ -103,7 +103,9 @@ def fit_forest(
     level = plain_level(plan.levels)
     search = QuantileSearch(LADDERS, plan.levels or (), level or 0.5) if tune else None
     predictor = Predictor(
-        encoded.encoding, forest, *calibrate(table, trials, run, search, random, JUDGING_ROWS)
+        encoded.encoding,
+        forest,
+        *calibrate(table, trials, run, search, random, _judging_rows(table, level)),
     )
     if (calibration := predictor.calibration) is None:
         return predictor, LEAVES
@@ -112,6 +114,13 @@ def fit_forest(
             HeldOut.of(table, trials).at_most(MOST_HELD_OUT, random)
         )
     return predictor, int(calibration.sizes[0, calibration.anchor])
+
+
+def _judging_rows(table: TrainingRows, level: float | None) -> int:
+    """Return how many rows choose the node sizes: more if a far level is the main use."""
+    if min(level or 0.5, 1 - (level or 0.5)) < 0.1:
+        return MOST_HELD_OUT
+    return min(max(len(table.weighted) // 3, ENOUGH_ROWS), JUDGING_ROWS)
 
 
 def _choose_mean_size(held_out: HeldOut) -> int:

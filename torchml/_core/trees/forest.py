@@ -16,6 +16,7 @@ from torchml._core.distributions import (
     Mixture,
     SortedSets,
 )
+from torchml._core.distributions.base import level_grid
 from torchml._core.distributions.calibrated import QuantileCalibration
 from torchml._core.learner import ALL_ROWS, LEAVES, Learner
 from torchml._core.saved import HUGE, fetch_array, fetch_targets, fetch_within
@@ -27,6 +28,8 @@ from torchml._core.trees.nodes import Nodes
 LEAVES_PER_BLOCK = 2**17
 # Of large nodes, all the trees together read about this many rows for each row predicted.
 ROWS_READ = 6400
+# Their targets are rounded to the training targets at these levels, which makes them quick to add.
+ROUNDING_LEVELS = level_grid(512)
 ROW_NUMBERS = -1  # in place of an output: a distribution of the training rows themselves
 
 
@@ -121,10 +124,9 @@ class Forest(Learner):
         return out_of_bag_gains(self, levels)
 
     def _stand_ins(self, leaves: np.ndarray, size: int) -> np.ndarray:
-        return leaves if size == LEAVES else self._keep(self._list_stand_ins, size).take(leaves)
-
-    def _list_stand_ins(self, size: int) -> np.ndarray:
-        return np.append(self.trees.nodes.stand_ins(size), np.int32(-1))
+        if size == LEAVES:
+            return leaves
+        return self._keep(self.trees.nodes.stand_ins, size).take(leaves)
 
     def _draw_rows(self, leaves: np.ndarray, uniform: np.ndarray) -> np.ndarray:
         rows = self.candidate(leaves, ROW_NUMBERS, LEAVES).quantiles(uniform)
@@ -144,19 +146,27 @@ class Forest(Learner):
 
     def _mix_nodes(self, output: int) -> _predictor.NodeMixture:
         nodes, (items, values) = self.trees.nodes, self._keep(self._number_items, output)
+        if output != ROW_NUMBERS and len(values) > len(ROUNDING_LEVELS):
+            y = self.y[self._is_drawn, output]
+            kept = np.unique(np.sort(y)[(ROUNDING_LEVELS * (len(y) - 1)).round().astype(np.intp)])
+            nearest = (kept[:-1] / 2 + kept[1:] / 2).searchsorted(values).astype(np.int32)
+            items, values = nearest.take(items), kept
         return _predictor.NodeMixture(
             *(nodes.offsets, nodes.size, self._node_masses, self.masses),
             *(items.take(self.trees.members), values, max(ROWS_READ // self.n_trees, 32)),
         )
 
     def _sort_drawn(self, output: int) -> SortedSets:
-        is_drawn = np.zeros(len(self.y), bool)
-        is_drawn[self.trees.members] = True
+        is_drawn = self._is_drawn
         y, weights = (
             self.y[is_drawn, output],
             None if self.weights is None else self.weights[is_drawn],
         )
         return SortedSets.of(y, weights, np.array([0, len(y), len(y)], np.int64))
+
+    @cached_property
+    def _is_drawn(self) -> np.ndarray:
+        return np.bincount(self.trees.members, minlength=len(self.y)) > 0
 
     @cached_property
     def _node_masses(self) -> np.ndarray:

@@ -111,10 +111,9 @@ class Nodes:
 
         That is the lowest node at or above it that has at least `size` rows. For a negative
         size it is the highest that has at most `-size`, which spares a small leaf that was split
-        off a large node.
+        off a large node. A last element maps the leaf -1, which leaves a tree out, to itself.
         """
-        is_large = self.size >= size if size > 0 else self.size.take(self.parent) > -size
-        return _predictor.nearest_marked(self.parent, is_large)
+        return _predictor.stand_ins(self.parent, self.size, size)
 
     def quantiles(
         self, values: np.ndarray, weights: np.ndarray | None, levels: np.ndarray | None

@@ -118,7 +118,9 @@ class FittedTree(Learner):
             sets = SortedSets.of(self.y[:, output], self.weights, self.nodes.offsets)
             return Empirical(sets, index)
         is_leaf, index[:] = self.nodes.feature < 0, 0
-        nodes, index[is_leaf] = np.unique(self.nodes.stand_ins(size)[is_leaf], return_inverse=True)
+        nodes, index[is_leaf] = np.unique(
+            self.nodes.stand_ins(size)[:-1][is_leaf], return_inverse=True
+        )
         return Empirical(self._sort(nodes, output), index)
 
     def _sort(self, nodes: np.ndarray, output: int) -> SortedSets:

@@ -102,7 +102,8 @@ class QuantileSearch:
                     break
                 tried[size] = self._try(held_out, output, size, fences)
                 losses = tried[size].losses @ held_out.shares
-                if (losses > last).all():
+                # Nodes that spare small leaves are seldom good for the far tails.
+                if (losses > last)[slice(1, -1) if size < 0 else slice(None)].all():
                     break
                 last = losses
         return tried
