@@ -131,11 +131,15 @@ def test_a_forest_samples_sorted_data_evenly_whatever_its_partitions(monkeypatch
     monkeypatch.setattr(_forest, "POOL_ROWS", 1000)
     y = np.arange(20_000.0)
     X = y[:, None]
-    model = forest(oob_score=True).fit(da.from_array(X, ((10, 15_000, 990, 4000), 1)), y)
+    model = forest(oob_score=True, min_samples_leaf=3).fit(
+        da.from_array(X, ((10, 15_000, 990, 4000), 1)), y
+    )
     kept = model._fitted.state.forest.y
     assert len(np.unique(kept)) == 1000
     assert_allclose(np.histogram(kept, 4, (0, 20_000))[0], 250, atol=50)
-    assert_array_equal(forest().fit(da.from_array(X, 777), y).predict(X), model.predict(X))
+    assert_array_equal(
+        forest(min_samples_leaf=3).fit(da.from_array(X, 777), y).predict(X), model.predict(X)
+    )
     assert model.oob_score_ > 0.9
     assert not hasattr(model, "oob_prediction_")
     with pytest.raises(ValueError, match="sample"):

@@ -47,7 +47,7 @@ def rendered(ax):
 
 @pytest.mark.parametrize("size", [None, (3, 2.5), (12, 3), (4, 10)])
 def test_no_tree_text_overlaps_or_leaves_the_axes(model, size):
-    ax = ml.plot.tree(model)
+    ax = ml.plot.tree(model, max_categories=3)
     if size:
         ax.figure.set_size_inches(size)
     boxes = [(text.get_bbox_patch() or text).get_window_extent() for text in rendered(ax).texts]

@@ -41,6 +41,7 @@ def predict_lazily(predict: Callable[[Any, int], Any], X: Any) -> Any:
 
 def predict_lazily_at(predict: Callable[[Any, Any], np.ndarray], X: Any, y: Any) -> Any:
     """Apply a function to each partition of X and the same rows of y."""
+    split_features(X)  # refuses rows whose order may change, which a lazy result cannot follow
     empty, partitions = predict(_no_rows(X), 0.0), Partitions.align(X, y, None)
     results = map_lazily(partial(_at_targets, predict), partitions.X, partitions.labels)
     return _as_array(results, list(map(len, partitions.spans)), empty)

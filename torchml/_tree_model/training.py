@@ -6,7 +6,7 @@ import numpy as np
 
 from torchml._core.trees.presort import tame_weights
 from torchml._core.trees.training import TrainingRows
-from torchml._inputs import Schema, Target, check_sample_weight, check_targets
+from torchml._inputs import Schema, Target, check_aligned, check_sample_weight, check_targets
 from torchml._inputs.groups import read_groups
 from torchml._io.state import Fitted
 from torchml._torch.ends import EndRules
@@ -22,6 +22,7 @@ class Training(NamedTuple):
 
     @classmethod
     def read(cls, X: Any, y: Any, sample_weight: Any, clusters: Any, n_threads: int) -> "Training":
+        check_aligned(X, y=y, sample_weight=sample_weight, clusters=clusters)
         schema, features = Schema.learn(X)
         targets, target = check_targets(y, features.shape[0])
         weights = check_sample_weight(sample_weight, len(targets))
@@ -33,7 +34,7 @@ class Training(NamedTuple):
             np.zeros(schema.n_features, np.int8),
             targets,
             tame_weights(weights),
-            None if clusters is None else read_groups(clusters, len(targets))[1],
+            None if clusters is None else read_groups(clusters, len(targets), "clusters")[1],
             n_threads=n_threads,
         )
         return cls(schema, target, table, total)

@@ -21,6 +21,7 @@ from torchml._inputs import (
     Schema,
     Target,
     as_numbers,
+    check_aligned,
     check_integer,
     check_real,
     check_sample_weight,
@@ -112,6 +113,7 @@ class ConformalRegressor(Model):
         ConformalRegressor
             This model.
         """
+        check_aligned(X, y=y, sample_weight=sample_weight, groups=groups, clusters=clusters)
         # A clone shares tensor parameters with the original.
         inner = Inner(copy.deepcopy(clone(self._checked_model())))
         X = as_rows(X, "X")
@@ -121,7 +123,7 @@ class ConformalRegressor(Model):
         targets, target = check_targets(y, n_rows)
         weights = check_sample_weight(sample_weight, n_rows)
         labels, groups = (None, None) if groups is None else read_groups(groups, n_rows)
-        clusters = None if clusters is None else read_groups(clusters, n_rows)[1]
+        clusters = None if clusters is None else read_groups(clusters, n_rows, "clusters")[1]
         rows = np.arange(n_rows) if weights is None else np.flatnonzero(weights)
         fitted, held_out = self._split(rows, clusters)
         inner.fit(
@@ -161,6 +163,7 @@ class ConformalRegressor(Model):
         ConformalRegressor
             This model.
         """
+        check_aligned(X, y=y, groups=groups, clusters=clusters)
         inner = Inner(copy.deepcopy(self._checked_model()))
         check_is_fitted(
             inner.estimator,
@@ -172,7 +175,7 @@ class ConformalRegressor(Model):
         if not n_rows:
             raise ValueError("X and y have no rows to calibrate on.")
         labels, groups = (None, None) if groups is None else read_groups(groups, n_rows)
-        clusters = None if clusters is None else read_groups(clusters, n_rows)[1]
+        clusters = None if clusters is None else read_groups(clusters, n_rows, "clusters")[1]
         ends = None if inner.model is None else inner.model._require_fit().ends
         may_stop = np.ones(n_outputs, bool) if ends is None else ends.is_amount[0]
         conformity = Conformity(targets.copy(), quantiles, groups, clusters, may_stop)
@@ -203,6 +206,7 @@ class ConformalRegressor(Model):
         """
         if groups is not None and is_dask(X):
             raise TypeError("groups cannot be used with a Dask X. Use map_partitions.")
+        check_aligned(X, groups=groups)
         return self._interval(X, coverage, side, groups=groups)
 
     @property

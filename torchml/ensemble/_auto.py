@@ -24,7 +24,7 @@ from torchml._tree_model.training import Training
 from torchml.ensemble._stack import Stacks
 from torchml.ensemble._stacking import MOST_DRAWS, N_MEMBERS, PILOT_TREES, Stacker
 
-SEARCH = QuantileSearch([(60, 300, 1500)])
+SEARCH = QuantileSearch([(60, 250, 1000, 4000)])
 TRIAL_TREES = 30
 
 

@@ -13,7 +13,7 @@ from typing import TypeVar
 import numpy as np
 from scipy.stats import rankdata
 
-from torchml._core.robust import clip_wild, tempered, typical_size
+from torchml._core.robust import clip_wild, spread_of, tempered
 from torchml._core.trees.bagging import Bagged, grow_forest
 from torchml._core.trees.encoding import CategoryEncoding, category_slots
 from torchml._core.trees.forest import Forest
@@ -27,6 +27,9 @@ Result = TypeVar("Result")
 SET_LIMITS = (4, 32, 256, 2**31)
 N_FOLDS = 10
 MOST_PRIOR_ROWS = 1000
+# Statistics are rounded to this share of the spread within a category. Finer differences would
+# mostly tell the folds apart.
+RESOLUTION = 0.1
 PILOT_TREES, PILOT_LEAF, PILOT_DRAWS = 24, 5, 50_000
 
 
@@ -50,35 +53,35 @@ class CategoryEncoder:
         self, attempt: Callable[[tuple[int, ...]], tuple[float, Result]]
     ) -> tuple[tuple[int, ...], Result]:
         """Return the features to encode whose attempt has the least loss, and its result."""
-        best = None
-        for features in self.choices:
-            loss, result = attempt(features)
-            if best is not None and loss > best[0]:
-                break
-            best = loss, features, result
-        assert best is not None
-        return best[1:]
+        attempts = ((*attempt(features), features) for features in self.choices)
+        _, result, features = min(attempts, key=lambda found: found[0])
+        return features, result
 
     @cached_property
     def choices(self) -> list[tuple[int, ...]]:
-        """The features to encode, from all that have many categories to none."""
-        by_limit = (tuple(f for f in self._sizes if self._sizes[f] > most) for most in SET_LIMITS)
+        """The features to encode, from none to all that have many categories."""
+        by_limit = (
+            tuple(f for f in self._sizes if self._sizes[f] > most) for most in SET_LIMITS[::-1]
+        )
         return list(dict.fromkeys(by_limit))
 
     def encode(self, features: tuple[int, ...], fitted: np.ndarray) -> TrainingRows:
-        """Return the table with statistics of these features, taken from some of its rows."""
+        """Return the table with statistics of these features, taken from some of its rows.
+
+        There are three for each output: a category's mean target, its mean residual, and the mean
+        rank of its residuals' sizes, which shows its spread.
+        """
         if not features:
             return self.table
-        residuals = self._residuals[fitted]
+        targets, residuals = _each(clip_wild, self._targets[fitted]), self._residuals[fitted]
         tables, own = {}, {}
         for feature in self._sizes:
-            centres, unseen = self._cross_fit(feature, fitted, _each(clip_wild, residuals))
-            residuals = residuals - unseen
+            centres = self._cross_fit(feature, fitted, _each(clip_wild, residuals))
+            residuals = residuals - centres[1]
             if feature in features:
                 ranks = rankdata(np.abs(residuals), axis=0) / len(fitted)
-                spreads, unseen_spreads = self._cross_fit(feature, fitted, ranks)
-                tables[feature] = np.hstack([centres, spreads])
-                own[feature] = np.hstack([unseen, unseen_spreads])
+                others = (self._cross_fit(feature, fitted, values) for values in (targets, ranks))
+                tables[feature], own[feature] = map(np.hstack, zip(centres, *others, strict=True))
         encoding, table = CategoryEncoding(tables), self.table
         X = encoding.apply(table.X)
         X[fitted, table.X.shape[1] :] = np.hstack(list(own.values()))
@@ -91,12 +94,19 @@ class CategoryEncoder:
         )
 
     @cached_property
+    def _targets(self) -> np.ndarray:
+        """The targets, from their median and in units of their spread."""
+        rows, targets = self.table.weighted, np.zeros(self.table.y.shape)
+        with np.errstate(over="ignore"):
+            targets[rows] = _each(
+                lambda y: (y / 2 - np.median(y / 2)) / spread_of(y), self.table.y[rows]
+            )
+        return targets.clip(-1e100, 1e100)
+
+    @cached_property
     def _residuals(self) -> np.ndarray:
         """The targets, less what the other features explain, which would blur the statistics."""
-        table, rows = self.table, self.table.weighted
-        y = np.zeros(table.y.shape)
-        y[rows] = _each(lambda y: y / 2 - np.median(y / 2), table.y[rows])
-        y[rows] = _each(lambda y: (y / typical_size(y)).clip(-1e100, 1e100), y[rows])
+        table, rows, y = self.table, self.table.weighted, self._targets.copy()
         if len(self._sizes) == table.X.shape[1]:
             return y
         rest = y.copy()
@@ -155,26 +165,26 @@ class CategoryEncoder:
         means, unseen = np.empty((shape[0], values.shape[1])), np.empty(values.shape)
         for i, column in enumerate((values - weights @ values / weights.sum()).T):
             sums, other_sums = add_up(weights * column)
-            prior = _prior_rows(counts, sums, weights @ column**2, len(rows))
-            means[:, i] = sums / (counts + prior)
-            unseen[:, i] = other_sums / (other_counts.clip(0) + prior)
+            within, between = _variances(counts, sums, weights @ column**2, len(rows))
+            # The best estimate of a category's mean adds so many rows at the overall mean.
+            prior = np.clip(within / max(between, 1e-300), 1e-6, MOST_PRIOR_ROWS)
+            step = max(RESOLUTION * np.sqrt(within), 1e-12)
+            means[:, i] = (sums / (counts + prior) / step).round() * step
+            unseen[:, i] = (other_sums / (other_counts.clip(0) + prior) / step).round() * step
         return means, unseen
 
 
-def _prior_rows(counts: np.ndarray, sums: np.ndarray, squares: float, n_rows: int) -> float:
-    """Return the variance within categories over that between them, by the method of moments.
-
-    The best estimate of a category's mean adds so many rows at the overall mean to its own.
-    """
+def _variances(
+    counts: np.ndarray, sums: np.ndarray, squares: float, n_rows: int
+) -> tuple[float, float]:
+    """Estimate the variance within categories and that between them, by the method of moments."""
     is_present, total = counts > 0, counts.sum()
-    between, n_categories = (sums[is_present] ** 2 / counts[is_present]).sum(), is_present.sum()
-    within = (squares - between) / max(n_rows - n_categories, 1)
-    excess = between - (n_categories - 1) * within
-    if n_rows == n_categories or excess <= 0:
-        return MOST_PRIOR_ROWS
-    return float(
-        np.clip(within * (total - counts @ counts / total) / excess, 1e-6, MOST_PRIOR_ROWS)
-    )
+    explained, n_present = (sums[is_present] ** 2 / counts[is_present]).sum(), is_present.sum()
+    if n_present in (1, n_rows):
+        return float(squares / total), 0.0
+    within = max(squares - explained, 0) / (n_rows - n_present)
+    excess = max(explained - (n_present - 1) * within, 0)
+    return float(within), float(excess / max(total - counts @ counts / total, 1e-9))
 
 
 def _each(function: Callable[[np.ndarray], np.ndarray], values: np.ndarray) -> np.ndarray:

@@ -27,7 +27,7 @@ from torchml._core.validation.selection import simplest_within_noise
 from torchml._core.validation.trials import HeldOut, OutOfBagTrial, Trial
 
 AUTO_LEAF = 2  # rows; larger nodes then stand in for the leaves, as held-out loss decides
-LADDERS = ((-10, -40, -160, -640, -2560), (15, 60, 250, 1000))
+LADDERS = ((-10, -40, -160, -640, -2560), (15, 60, 250, 1000, 4000))
 MEAN_SIZES = by_simplicity((LEAVES, *LADDERS[0], ALL_ROWS), spare_leaves=True)
 JUDGING_ROWS = 4000
 TRIAL_TREES = 50  # fewer are noisier than the whole forest, and would widen its intervals

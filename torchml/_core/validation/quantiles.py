@@ -22,6 +22,8 @@ BAND_EDGES = np.array([0, FAR_LEVEL, 0.18, 0.82, 1 - FAR_LEVEL, 1])
 JUDGED_LEVELS = ([0.01], [0.05, 0.1], [0.25, 0.5, 0.75], [0.9, 0.95], [0.99])
 # A level is left alone while its share of held-out rows is within so many standard errors.
 NOISE_ERRORS = 2
+# A node of so many rows is no less sure than all the rows, and may follow the features as well.
+AMPLE_ROWS = 4000
 
 
 class Correction(NamedTuple):
@@ -138,8 +140,7 @@ def by_simplicity(sizes: Iterable[int], spare_leaves: bool) -> list[int]:
     With `spare_leaves`, those that spare small leaves come first. A rare group that differs from
     the rest hardly shows in the average loss, so it is given up only if that clearly pays.
     """
-    sizes = sorted(sizes, key=abs, reverse=True)
-    return sorted(sizes, key=lambda size: size > 0) if spare_leaves else sizes
+    return sorted(sizes, key=lambda s: ((s > 0) == spare_leaves, -min(abs(s), AMPLE_ROWS), abs(s)))
 
 
 def _choose(tried: dict[int, Candidate], band: int, held_out: HeldOut) -> int:
