@@ -7,6 +7,12 @@ settings.register_profile("long", max_examples=5000, deadline=None, database=Non
 settings.load_profile("quick")
 
 
+@pytest.fixture(autouse=True)
+def outside_the_checkout(tmp_path_factory, monkeypatch):
+    """Whatever a test writes by a relative path lands in a temporary folder."""
+    monkeypatch.chdir(tmp_path_factory.getbasetemp())
+
+
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)

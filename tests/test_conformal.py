@@ -4,6 +4,7 @@ import math
 import pickle
 from fractions import Fraction
 
+import dask.array as da
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -15,7 +16,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 from sklearn.base import clone
+from sklearn.compose import make_column_transformer
+from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.exceptions import NotFittedError
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 import torchml as ml
@@ -196,7 +203,7 @@ def test_frames_are_split_by_position(library, data, rng):
     frame["kind"] = frame["word"].astype("category")
     conformal = ConformalRegressor(MODELS[0], random_state=0)
     expected = clone(conformal).fit(frame, y).predict_interval(frame)
-    conformal.fit(LIBRARIES[library](frame), pd.Series(y, index=rng.permutation(200)))
+    conformal.fit(LIBRARIES[library](frame), pd.Series(y, index=1000 + rng.permutation(200)))
     np.testing.assert_array_equal(
         conformal.predict_interval(frame[["kind", "word", "x"]]), expected
     )
@@ -270,7 +277,9 @@ def test_bad_input_leaves_the_model_as_it_was(data):
         ConformalRegressor(Ridge()).calibrate(X, y)
 
 
-@pytest.mark.parametrize("model", [DecisionTreeRegressor(), Ridge(fit_intercept=True)])
+@pytest.mark.parametrize(
+    "model", [DecisionTreeRegressor(), Ridge(fit_intercept=True), LinearRegression()]
+)
 def test_check_estimator(model):
     held_out = {
         f"check_sample_weight_equivalence_on_{kind}_data": "rows are held out, not weights"
@@ -289,3 +298,95 @@ def test_self_tuning_models_on_a_frame_with_ids(model, data, tmp_path):
     conformal.save(tmp_path / "model.pt")
     loaded = ml.load(tmp_path / "model.pt")
     np.testing.assert_array_equal(loaded.predict_interval(frame[140:], 0.8), ends)
+
+
+def test_the_guarantee_holds_when_rows_repeat(rng):
+    listed_x, listed_y, covered = rng.random(60), rng.normal(0, 10, 60), []
+    for seed in range(60):
+        item, is_listed = rng.integers(60, size=2000), rng.random(2000) < 0.7
+        X = np.where(is_listed, listed_x[item], rng.random(2000))[:, None]
+        y = np.where(is_listed, listed_y[item], rng.normal(size=2000))
+        model = ConformalRegressor(Ridge(), random_state=seed).fit(X[:1000], y[:1000])
+        covered.append(ml.metrics.coverage(y[1000:], *model.predict_interval(X[1000:], 0.8)))
+    assert np.mean(covered) == pytest.approx(0.8, abs=0.015)
+
+
+@pytest.mark.parametrize("side", ["both", "lower"])
+@pytest.mark.parametrize("negatives", [[], [-0.1], [-0.1, -0.2]])
+def test_stopping_at_zero_keeps_the_guarantee(negatives, side):
+    """Each row is in turn the new one, so the share covered is the exact probability."""
+    values = [*negatives, *np.linspace(0.1, 9, 10 - len(negatives))]
+    tree = DecisionTreeRegressor().fit(flat(20), [0.0] * 20)
+    for share in (0.7, 0.8, 0.9):
+        covered = 0
+        for i, value in enumerate(values):
+            model = ConformalRegressor(tree).calibrate(flat(9), values[:i] + values[i + 1 :])
+            low, high = interval(model, share, side)
+            covered += low <= value <= high
+            assert negatives or low >= 0
+        assert covered >= round(10 * share)
+
+
+def test_each_cluster_counts_once_however_many_rows_it_has():
+    values, clusters = [*[1] * 50, *range(2, 10)], [*[0] * 50, *range(1, 9)]
+    model = ConformalRegressor(around_constant([0]).model).calibrate(
+        flat(58), values, clusters=clusters
+    )
+    assert [interval(model, share)[1] for share in (0.1, 0.5, 0.9, 0.91)] == [1, 5, 9, math.inf]
+
+
+def test_around_a_regressor_without_quantiles(data):
+    X, y = data[0], data[1] - 1
+    regressor = LinearRegression().fit(X[:101], y[:101])
+    model = ConformalRegressor(regressor).calibrate(X[101:], y[101:])
+    errors, predicted = np.sort(y[101:] - regressor.predict(X[101:])), regressor.predict(X)
+    margin = np.sort(np.abs(errors))[89]
+    np.testing.assert_array_equal(model.predict(X), predicted)
+    np.testing.assert_allclose(model.predict(X, 0.5), predicted + errors[49])
+    np.testing.assert_allclose(model.predict_mean(X), predicted + errors.mean())
+    np.testing.assert_allclose(
+        model.predict_interval(X), [predicted - margin, predicted + margin], atol=1e-8
+    )
+    np.testing.assert_allclose(
+        model.predict_interval(X, 0.9, "upper")[1], predicted + errors[89], atol=1e-8
+    )
+    assert model.score(X, y) == pytest.approx(regressor.score(X, y))
+
+
+def test_a_pipeline_keeps_the_quantiles_of_its_last_step(data, rng):
+    X, y = data
+    weights, scale = rng.random(200), make_pipeline(StandardScaler(with_mean=False, with_std=False))
+    nested = make_pipeline(scale, make_pipeline(MODELS[1]))
+    piped, bare = (
+        ConformalRegressor(m, random_state=0).fit(X, y, weights, clusters=np.arange(200) // 2)
+        for m in (nested, MODELS[1])
+    )
+    np.testing.assert_array_equal(piped.predict(X, [0.2, 0.9]), bare.predict(X, [0.2, 0.9]))
+    np.testing.assert_allclose(piped.predict_interval(X), bare.predict_interval(X), atol=1e-8)
+    np.testing.assert_array_equal(piped.predict(da.from_array(X, 70)).compute(), bare.predict(X))
+
+
+def test_a_pipeline_reads_its_own_kind_of_input(rng):
+    word = rng.choice(["slow post", "fast courier"], 2000)
+    y = 20 * (word == "slow post") + rng.normal(size=2000)
+    frame = pd.DataFrame({"word": word, "unreadable": [[1]] * 2000})
+    one_hot = make_column_transformer((OneHotEncoder(), ["word"]))
+    for X, steps in [
+        (frame, (one_hot, HistGradientBoostingRegressor(max_iter=60))),
+        (word.tolist(), (CountVectorizer(), LinearRegression())),
+    ]:
+        model = ConformalRegressor(make_pipeline(*steps), random_state=0).fit(X[:1000], y[:1000])
+        low, high = model.predict_interval(X[1000:], 0.8)
+        assert 0.72 < ml.metrics.coverage(y[1000:], low, high) < 0.88
+        assert np.mean(high - low) < 3.2
+
+
+def test_another_librarys_model_pickles_but_is_not_saved(data, tmp_path):
+    model = ConformalRegressor(LinearRegression(), random_state=0).fit(*data)
+    copy = pickle.loads(pickle.dumps(model))
+    np.testing.assert_array_equal(copy.predict_interval(data[0]), model.predict_interval(data[0]))
+    with pytest.raises(TypeError, match=r"LinearRegression.*Use pickle"):
+        model.save(tmp_path / "model.pt")
+    assert not list(tmp_path.iterdir())
+    with pytest.raises(TypeError, match="must be a regressor"):
+        ConformalRegressor(LogisticRegression()).fit(*data)

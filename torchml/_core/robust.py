@@ -53,14 +53,15 @@ def tempered(weights: np.ndarray) -> np.ndarray:
     Trees are fitted to the weights as given. But a choice that is made for all rows, such as a
     leaf size or an interval's width, would be made for one alone if that held most of the weight.
     """
-    if not len(weights):
-        return weights
-    rising = np.sort(weights)
-    totals_if_cut = rising.cumsum() + rising * np.arange(len(rising))[::-1]
-    is_modest = rising * np.sqrt(len(rising)) <= totals_if_cut * (1 + 1e-9)
-    if not is_modest.all():
-        # The limit at which the heavy rows have just that share each.
-        n_kept = int(is_modest.argmin())
-        room = np.sqrt(len(rising)) - (len(rising) - n_kept)
-        weights = np.minimum(weights, rising[:n_kept].sum() / room)
+    weights = np.minimum(weights, weight_limit(weights))
     return weights / weights.sum()
+
+
+def weight_limit(weights: np.ndarray) -> float:
+    """Return the weight at which the rows that are cut down to it have a share of 1 / √n each."""
+    rising, root = np.sort(weights), np.sqrt(len(weights))
+    totals_if_cut = rising.cumsum() + rising * np.arange(len(rising))[::-1]
+    n_kept = np.count_nonzero(rising * root <= totals_if_cut * (1 + 1e-9))
+    if n_kept == len(rising):
+        return np.inf
+    return float(rising[:n_kept].sum() / (root - (len(rising) - n_kept)))

@@ -58,9 +58,12 @@ class Lookup(Distribution):
         return means.take(self.leaves, 0)
 
     def sample(self, uniform: np.ndarray) -> np.ndarray:
+        free = self.of_leaves(self.leaves).sample(uniform)
         if self.constrain is None:
-            return self.of_leaves(self.leaves).sample(uniform)
-        return self.quantiles(uniform)
+            return free
+        # Put in the order of the free draws, several outputs keep their dependence.
+        ranks = free.argsort(kind="stable").argsort()
+        return np.take_along_axis(np.sort(self.quantiles(uniform)), ranks, -1)
 
     @property
     def _nodes(self) -> np.ndarray:

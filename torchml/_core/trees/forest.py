@@ -19,6 +19,7 @@ from torchml._core.distributions import (
 from torchml._core.distributions.base import level_grid
 from torchml._core.distributions.calibrated import QuantileCalibration
 from torchml._core.learner import ALL_ROWS, LEAVES, Learner
+from torchml._core.robust import weight_limit
 from torchml._core.saved import HUGE, fetch_array, fetch_targets, fetch_within
 from torchml._core.trees.bagging import Bagged
 from torchml._core.trees.importance import out_of_bag_gains
@@ -124,9 +125,37 @@ class Forest(Learner):
         return out_of_bag_gains(self, levels)
 
     def _stand_ins(self, leaves: np.ndarray, size: int) -> np.ndarray:
-        if size == LEAVES:
-            return leaves
-        return self._keep(self.trees.nodes.stand_ins, size).take(leaves)
+        return leaves if size == LEAVES else self._keep(self._list_stand_ins, size).take(leaves)
+
+    def _list_stand_ins(self, size: int) -> np.ndarray:
+        """Number the nodes on from one of `_weighings` to the next."""
+        nodes, stand_ins = self.trees.nodes, self.trees.nodes.stand_ins(size)
+        if len(self._weighings) > 1:
+            own, holds_heavy = (
+                np.arange(len(nodes)),
+                nodes.sum_leaves(np.subtract(*self._weighings)) > 0,
+            )
+            stand_ins[:-1] = np.where(
+                holds_heavy | (stand_ins[:-1] == own), own, stand_ins[:-1] + len(nodes)
+            )
+        return stand_ins
+
+    @cached_property
+    def _weighings(self) -> list[np.ndarray]:
+        """The `masses`, and tempered ones too if some rows are very heavy.
+
+        Such a row counts in full for the rows that share its leaf. It must not take over the
+        larger nodes that stand in for other leaves, so those use the tempered masses.
+        """
+        if self.weights is None:
+            return [self.masses]
+        drawn = self.weights[self._is_drawn]
+        if (most := weight_limit(drawn)) >= drawn.max():
+            return [self.masses]
+        return [
+            self.masses,
+            self.trees.counts * self.weights.clip(max=most).take(self.trees.members),
+        ]
 
     def _draw_rows(self, leaves: np.ndarray, uniform: np.ndarray) -> np.ndarray:
         rows = self.candidate(leaves, ROW_NUMBERS, LEAVES).quantiles(uniform)
@@ -151,10 +180,14 @@ class Forest(Learner):
             kept = np.unique(np.sort(y)[(ROUNDING_LEVELS * (len(y) - 1)).round().astype(np.intp)])
             nearest = (kept[:-1] / 2 + kept[1:] / 2).searchsorted(values).astype(np.int32)
             items, values = nearest.take(items), kept
-        return _predictor.NodeMixture(
-            *(nodes.offsets, nodes.size, self._node_masses, self.masses),
-            *(items.take(self.trees.members), values, max(ROWS_READ // self.n_trees, 32)),
-        )
+        items, weighings = items.take(self.trees.members), self._weighings
+        parts = [
+            (nodes.offsets[:-1] + i * len(items), nodes.size, nodes.weigh(masses), masses, items)
+            for i, masses in enumerate(weighings)
+        ]
+        offsets, sizes, totals, masses, items = map(np.concatenate, zip(*parts, strict=True))
+        most = max(ROWS_READ // self.n_trees, 32)
+        return _predictor.NodeMixture(offsets, sizes, totals, masses, items, values, most)
 
     def _sort_drawn(self, output: int) -> SortedSets:
         is_drawn = self._is_drawn
@@ -168,15 +201,14 @@ class Forest(Learner):
     def _is_drawn(self) -> np.ndarray:
         return np.bincount(self.trees.members, minlength=len(self.y)) > 0
 
-    @cached_property
-    def _node_masses(self) -> np.ndarray:
-        return self.trees.nodes.weigh(self.masses)
-
     def _leaf_means(self, output: int) -> np.ndarray:
         return self._within_targets(self._keep(self._mix_leaves, output).leaf_means(), output)
 
     def _node_means(self, output: int) -> np.ndarray:
-        means = self.trees.nodes.average_up(self._keep(self._leaf_means, output), self._node_masses)
+        nodes, y = self.trees.nodes, self.y[:, output].take(self.trees.members)
+        means = np.concatenate(
+            [nodes.quantiles(y, masses, None)[:, 0] for masses in self._weighings]
+        )
         return self._within_targets(means, output)
 
     @cached_property
