@@ -1,11 +1,14 @@
 import copy
+import inspect
 import pickle
 
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 import torch
 from numpy.testing import assert_array_equal
+from public_models import MODELS
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import d2_pinball_score, r2_score
@@ -179,3 +182,32 @@ def test_apply_takes_a_function_and_sends_data_to_leaf_indices(data):
     for X in (data[0], pd.DataFrame(data[0]), torch.tensor(data[0])):
         with pytest.raises(TypeError, match=r"use leaf_indices\(X\)"):
             model.apply(X)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_unfitted_attributes_say_so(name):
+    model = MODELS[name]()
+    properties = inspect.getmembers(type(model), lambda member: isinstance(member, property))
+    names = [key for key, _ in properties if not key.startswith("_")]
+    for attribute in names + ["weight"] * name.startswith("Ridge"):
+        assert not hasattr(model, attribute)
+        with pytest.raises(NotFittedError, match="is not fitted yet"):
+            getattr(model, attribute)
+
+
+def test_other_missing_attributes_keep_their_message(data):
+    model = Toy().fit(*data)
+    with pytest.raises(AttributeError, match="not named by text"):
+        _ = model.feature_names_in_
+    with pytest.raises(AttributeError, match="no attribute 'nothing'"):
+        _ = model.nothing
+
+
+@pytest.mark.parametrize("alpha", [torch.tensor(1.0), torch.nn.Parameter(torch.tensor(1.0))])
+def test_a_clone_keeps_metadata_requests_and_shares_a_tensor(data, alpha):
+    with sklearn.config_context(enable_metadata_routing=True):
+        model = ml.linear_model.Ridge(alpha=alpha).set_fit_request(sample_weight="counts")
+        cloned = clone(model.fit(*data))
+        assert cloned.get_metadata_routing().fit.requests["sample_weight"] == "counts"
+    assert cloned.alpha is model.alpha is alpha
+    assert hasattr(model, "weight") and not hasattr(cloned, "weight")

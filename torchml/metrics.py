@@ -4,7 +4,9 @@ If any argument is a tensor the result is a tensor that gradients flow through; 
 a float. Several outputs count equally. Shapes must match: nothing is broadcast.
 """
 
-from typing import Any
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, ParamSpec
 
 import numpy as np
 import torch
@@ -12,13 +14,33 @@ import torch
 from torchml._core.losses import pinball
 from torchml._inputs import as_numbers, check_coverage, check_levels, check_sample_weight
 from torchml._inputs.targets import check_finite
+from torchml._torch.devices import has_float64, with_float64
 
 __all__ = ["coverage", "crps", "interval_score", "pinball_loss"]
 
 # Values handled at a time, so that the temporaries stay in the cache.
 _BLOCK = 2**15
 
+_Arguments = ParamSpec("_Arguments")
 
+
+def _on_any_device(metric: Callable[_Arguments, Any]) -> Callable[_Arguments, Any]:
+    """Compute on the CPU for a device without float64, and return the result to that device."""
+
+    @wraps(metric)
+    def compute(*arguments: Any, **options: Any) -> Any:
+        given = (*arguments, *options.values())
+        devices = {value.device for value in given if isinstance(value, torch.Tensor)}
+        if len(devices) != 1 or has_float64(device := devices.pop()):
+            return metric(*arguments, **options)
+        options = {name: with_float64(value) for name, value in options.items()}
+        result = metric(*map(with_float64, arguments), **options)
+        return torch.as_tensor(result).float().to(device)
+
+    return compute
+
+
+@_on_any_device
 def pinball_loss(y: Any, predicted: Any, quantile: Any, sample_weight: Any = None) -> Any:
     """Return the mean pinball loss, averaged over levels if there are several.
 
@@ -44,6 +66,7 @@ def pinball_loss(y: Any, predicted: Any, quantile: Any, sample_weight: Any = Non
     return _weighted_pinball(y, predicted, np.array(levels), bare, shares, sample_weight)
 
 
+@_on_any_device
 def crps(y: Any, predicted: Any, quantiles: Any, sample_weight: Any = None) -> Any:
     """Return the continuous ranked probability score of predicted quantiles.
 
@@ -70,6 +93,7 @@ def crps(y: Any, predicted: Any, quantiles: Any, sample_weight: Any = None) -> A
     return _weighted_pinball(y, predicted, np.array(levels), bare, shares, sample_weight)
 
 
+@_on_any_device
 def coverage(y: Any, low: Any, high: Any, sample_weight: Any = None) -> Any:
     """Return the share of values inside their closed intervals.
 
@@ -97,6 +121,7 @@ def coverage(y: Any, low: Any, high: Any, sample_weight: Any = None) -> Any:
     return _average(inside, sample_weight)
 
 
+@_on_any_device
 @np.errstate(over="ignore")
 def interval_score(y: Any, low: Any, high: Any, coverage: float, sample_weight: Any = None) -> Any:
     """Return the mean interval (Winkler) score of central intervals. Lower is better.

@@ -5,6 +5,7 @@ import os
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
+import torch
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
@@ -30,6 +31,7 @@ from torchml._io import files
 from torchml._io.state import Fitted
 from torchml._torch.module import FittedModule
 from torchml._torch.outputs import Array, deliver, deliver_rows, deliver_several, infinite_like
+from torchml._torch.transforms import refuse_transforms
 
 Side = Literal["both", "upper", "lower"]
 
@@ -57,6 +59,8 @@ class Model(RegressorMixin, FittedModule):
 
     # Whether a row gets the same bits whichever rows it comes with. A matrix product need not.
     _same_bits_in_any_batch: ClassVar[bool] = False
+    # Whether a tensor X stays in torch, so that tracing and torch.func can follow a prediction.
+    _predicts_in_torch: ClassVar[bool] = False
 
     def _distribution(self, fitted: Fitted, X: Any) -> Distribution:
         """Return the predicted distributions, of shape (..., rows, outputs)."""
@@ -117,7 +121,7 @@ class Model(RegressorMixin, FittedModule):
             Of shape (rows,) or (rows, outputs), as `y` was. A sequence of levels adds a last
             axis, in the order given.
         """
-        fitted = self._require_fit()
+        fitted = self._fit_for(X)
         if quantiles is None:
             return deliver_rows(self._predict_point(fitted, X), X, fitted.target)
         levels, bare = check_levels(quantiles)
@@ -166,7 +170,7 @@ class Model(RegressorMixin, FittedModule):
         ndarray or Tensor
             In the shape of `predict(X)`.
         """
-        fitted = self._require_fit()
+        fitted = self._fit_for(X)
         return deliver_rows(self._distribution(fitted, X).mean(), X, fitted.target)
 
     @lazy_for_dask
@@ -189,7 +193,7 @@ class Model(RegressorMixin, FittedModule):
         ndarray or Tensor
             In the shape of `predict(X)`.
         """
-        fitted, level = self._require_fit(), check_real(quantile, "quantile", 0.0, 1.0, "neither")
+        fitted, level = self._fit_for(X), check_real(quantile, "quantile", 0.0, 1.0, "neither")
         is_upper = check_option(side, "side", ("upper", "lower")) == "upper"
         tail = (level, 1.0) if is_upper else (0.0, level)
         return deliver_rows(self._distribution(fitted, X).mean(*tail), X, fitted.target)
@@ -210,6 +214,7 @@ class Model(RegressorMixin, FittedModule):
             In the shape of `predict(X)`. It has no gradient.
         """
         fitted = self._require_fit()
+        refuse_transforms("cdf", X, y)
         if is_dask(X):
             if is_dask(y) or np.ndim(y):
                 return predict_lazily_at(self.cdf, X, y)
@@ -237,6 +242,7 @@ class Model(RegressorMixin, FittedModule):
         ndarray or Tensor
             The shape of `predict(X)`, with a last axis of `n_samples`.
         """
+        refuse_transforms("Drawing samples")  # A trace would repeat the same draws for ever.
         fitted, seed = self._require_fit(), draw_seed(random_state)
         check_integer(n_samples, "n_samples", 1)
         if is_dask(X):
@@ -269,6 +275,7 @@ class Model(RegressorMixin, FittedModule):
             (and over the tasks of a batch).
         """
         fitted = self._require_fit()
+        refuse_transforms("score")
         if is_dask(X):
             partitions = Partitions.align(X, y, sample_weight)
             return score_partitions(self._predict_scored, partitions, fitted.levels)
@@ -312,6 +319,15 @@ class Model(RegressorMixin, FittedModule):
         tags.target_tags.multi_output = True
         return tags
 
+    def _fit_for(self, X: Any) -> Fitted:
+        """Return the fit, unless X is a tensor under a transform that the model would defeat."""
+        fitted = self._require_fit()
+        if type(X) is not np.ndarray and isinstance(X, torch.Tensor):
+            model = fitted.models[0] if fitted.models else self
+            if not model._predicts_in_torch:
+                refuse_transforms(f"A prediction of {type(model).__name__}")
+        return fitted
+
     def _predict_scored(self, X: Any, fitted: Fitted | None = None) -> np.ndarray:
         """Return the mean (..., rows, outputs), or the trained levels on a further axis."""
         fitted = fitted or self._require_fit()
@@ -328,7 +344,7 @@ class Model(RegressorMixin, FittedModule):
     @lazy_for_dask
     def _interval(self, X: Any, coverage: float, side: Side, **options: Any) -> tuple[Any, Any]:
         """Do the work of `predict_interval`, passing a subclass's `options` to its hook."""
-        fitted = self._require_fit()
+        fitted = self._fit_for(X)
         missed = min(1 - check_coverage(coverage), math.nextafter(1, 0))
         check_option(side, "side", ("both", "upper", "lower"))
         below = missed / 2 if side == "both" else missed if side == "lower" else 0.0

@@ -78,3 +78,43 @@ def test_sparse_equals_dense(rng, shape, normalize):
 def test_bad_alphas(alphas):
     with pytest.raises(ValueError, match="alphas"):
         RidgeCV(alphas=alphas).fit(np.eye(3), [1, 2, 3])
+
+
+@pytest.mark.parametrize("shape", [(200, 3), (60, 40), (40, 300)])
+@pytest.mark.parametrize("units", [1e-100, 1e-4, 1, 1e7, 1e100, "mixed"])
+@pytest.mark.parametrize("noise", [0.01, 1, 30])
+@pytest.mark.parametrize("normalize", [False, True])
+def test_default_alphas_do_as_well_as_a_far_wider_search(rng, shape, units, noise, normalize):
+    X = rng.normal(size=shape)
+    y = X @ rng.normal(size=shape[1]) + noise * rng.normal(size=shape[0])
+    X *= 10.0 ** rng.uniform(-4, 4, shape[1]) if units == "mixed" else units
+    centre = 1 if normalize or units == "mixed" else units**2
+    options = {"fit_intercept": True, "normalize": normalize}
+    best = RidgeCV(alphas=centre * np.logspace(-13, 15, 200), **options).fit(X, y).best_score_
+    assert RidgeCV(**options).fit(X, y).best_score_ == pytest.approx(best, rel=0.03)
+
+
+def test_default_alphas_of_each_task_and_of_sparse_data(rng):
+    X = rng.normal(size=(2, 30, 4)) * np.array([1e-5, 1e5])[:, None, None]
+    y = X[..., 0] / X.std((1, 2))[:, None] + rng.normal(size=(2, 30))
+    alone = [RidgeCV().fit(*task).alpha_ for task in zip(X, y, strict=True)]
+    assert_allclose(RidgeCV().fit(torch.tensor(X), y).alpha_, alone)
+    wide, y = 1e-4 * sparse.random_array((60, 5000), density=0.05, rng=rng), rng.normal(size=60)
+    assert RidgeCV().fit(wide, y).alpha_ == RidgeCV().fit(wide.toarray(), y).alpha_
+
+
+@pytest.mark.parametrize("shape", [(30, 4), (30, 50), (30, 9000)])
+@pytest.mark.parametrize("intercept", [False, True])
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_alpha_is_chosen_on_whole_clusters(rng, shape, intercept, form):
+    (X, y, w), clusters = problem(rng, shape), rng.permutation(30) % 7
+
+    def squares(alpha, own):
+        rest = peer.Ridge(alpha, fit_intercept=intercept).fit(X[~own], y[~own], w[~own])
+        return w[own] @ (rest.predict(X[own]) - y[own]) ** 2
+
+    errors = np.array([sum(squares(alpha, clusters == c) for c in range(7)) for alpha in ALPHAS])
+    model = RidgeCV(alphas=ALPHAS, fit_intercept=intercept, alpha_per_target=True)
+    model.fit(form(X), y, w, clusters=clusters)
+    assert_allclose(model.alpha_, ALPHAS[errors.argmin(0)])
+    assert_allclose(model.best_score_, -errors.min(0) / 30, rtol=1e-6)

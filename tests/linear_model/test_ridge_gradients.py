@@ -28,8 +28,8 @@ def test_first_and_second_order(rng, solver, shape, intercept, normalize):
         model = Ridge(alpha=alpha, fit_intercept=intercept, normalize=normalize, solver=solver)
         return model.fit(X, y, w).weight
 
-    assert gradcheck(weight, inputs, fast_mode=True)
-    assert gradgradcheck(weight, inputs, fast_mode=True)
+    assert gradcheck(weight, inputs, fast_mode=True, check_forward_ad=True)
+    assert gradgradcheck(weight, inputs, fast_mode=True, check_fwd_over_rev=True)
 
 
 @pytest.mark.parametrize("shape", [(7, 3), (4, 4), (3, 6)])
@@ -48,7 +48,8 @@ def test_at_constant_deficient_rank(rng, shape, normalize):
         return Ridge(alpha=0, normalize=normalize).fit(left @ right, y).weight
 
     inputs = leaves(*(rng.normal(size=s) for s in [(shape[0], 2), (2, shape[1]), shape[0]]))
-    assert gradcheck(weight, inputs) and gradgradcheck(weight, inputs, fast_mode=True)
+    assert gradcheck(weight, inputs, check_forward_ad=True)
+    assert gradgradcheck(weight, inputs, fast_mode=True)
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
@@ -120,3 +121,18 @@ def test_cuda_agrees_with_the_cpu(rng, solver, shape, kind):
         assert model.weight.device.type == model.predict(X.to(device), 0.5).device.type == device
         results.append([model.weight.cpu(), *torch.autograd.grad(model.weight.sum(), [X, y])])
     assert_close(*results)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+@pytest.mark.parametrize("options", [{}, {"clusters": np.arange(90) % 30}])
+@pytest.mark.parametrize("solver", ["auto", "cg"])
+@pytest.mark.parametrize("width", [4, 200])
+@pytest.mark.parametrize("kind", [Ridge, RidgeCV])
+def test_cuda_holds_out_repeats_and_clusters_as_the_cpu_does(rng, kind, width, solver, options):
+    distinct, y = torch.tensor(rng.normal(size=(31, width))), torch.tensor(rng.normal(size=90))
+    intervals = []
+    for device in ("cpu", "cuda"):
+        model = kind(fit_intercept=True, solver=solver)
+        model.fit(distinct[:30].repeat(3, 1).to(device), y.to(device), **options)
+        intervals.append(torch.stack(model.predict_interval(distinct.to(device), 0.8)).cpu())
+    assert_close(*intervals, atol=1e-4, rtol=1e-4)

@@ -10,7 +10,10 @@ import polars as pl
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
+from public_models import MODELS
+from saved_samples import SAVED, in_parts, orders
 from scipy import sparse
+from sklearn.feature_selection import SelectFromModel
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import torchml as ml
@@ -182,7 +185,56 @@ def test_a_loaded_stream_continues(rng, tmp_path, route, shape):
     X, y = torch.tensor(rng.normal(size=shape)), torch.tensor(rng.normal(size=shape[:-1]))
     loaded = route(Ridge(fit_intercept=True).partial_fit(X[..., :25, :], y[..., :25]), tmp_path)
     loaded.partial_fit(X[..., 25:, :], y[..., 25:])
-    assert_allclose(loaded(X, 0.7), Ridge(fit_intercept=True).fit(X, y)(X, 0.7))
+    assert_allclose(loaded.weight, Ridge(fit_intercept=True).fit(X, y).weight)
+    assert loaded.predict_interval(X, 0.95)[0].isfinite().all()  # That takes all 40 errors.
+
+
+def numbers_in(model):
+    return np.concatenate([tensor.double().ravel() for tensor in model.state_dict().values()])
+
+
+@pytest.mark.parametrize("shape", [(300, 4), (6, 6), (4, 30), (2, 5, 8)])
+@pytest.mark.parametrize("intercept", [False, True])
+@pytest.mark.parametrize("first_column", ["random", "zero"])
+def test_a_saved_stream_holds_no_rows(rng, shape, intercept, first_column):
+    X, y = 100 + rng.normal(size=shape), rng.normal(size=shape[:-1])
+    X[..., 0] *= first_column == "random"  # QR passes a row through at an empty column.
+    tensors, model = (torch.tensor(X), torch.tensor(y)), Ridge(fit_intercept=intercept)
+    pickled = pickle.dumps(model.partial_fit(*tensors))
+    cells, saved = X[..., 1:], np.abs(numbers_in(model))
+    for form in (cells, cells - cells.mean(-2, keepdims=True)):
+        assert np.abs(np.abs(form.reshape(-1, 1)) - saved).min() > 1e-9
+    assert not any(cell.tobytes() in pickled for cell in cells.ravel())
+    model = pickle.loads(pickled).partial_fit(*tensors)
+    twice = Ridge(fit_intercept=intercept).fit(*tensors, np.full(y.shape, 2))
+    assert_allclose(model.weight, twice.weight, atol=1e-9)
+
+
+def test_a_saved_stream_keeps_the_digits_of_ill_conditioned_columns(rng):
+    X = np.vander(np.linspace(3, 9, 200), 7)[:, :-1] + np.r_[0, 0, 0, 0, 0, 1.7e9]
+    y, model = rng.normal(size=200), Ridge(alpha=0, fit_intercept=True)
+    for part in np.array_split(rng.permutation(200), 50):
+        model = copy.deepcopy(model.partial_fit(X[part], y[part]))
+    assert_allclose(model.weight, Ridge(alpha=0, fit_intercept=True).fit(X, y).weight, rtol=1e-6)
+
+
+def test_a_stream_of_format_1_continues_and_drops_its_rows():
+    (X, y), path = orders(), SAVED / "version_1" / "Ridge-parts.pt"
+    loaded = ml.load(path)
+    assert loaded._fitted.ends is None
+    assert np.isin(X["size"], numbers_in(loaded)).mean() < 0.2  # Whole numbers are among them.
+    loaded.partial_fit(X, y + 1)
+    assert_allclose(loaded.predict(X), in_parts(MODELS["Ridge"]()).partial_fit(X, y + 1).predict(X))
+    known, unseen = (np.ptp(loaded.predict_interval(X[:1].assign(shop=s))) for s in ("shop 3", "x"))
+    assert known < unseen < np.inf
+
+
+def test_selectors_are_refused_on_categories(rng):
+    X = pd.DataFrame({"a": rng.random(90), "b": rng.random(90), "city": list("xyz") * 30})
+    with pytest.raises(ValueError, match="OneHotEncoder"):
+        SelectFromModel(Ridge()).fit(X, X.a).transform(X)
+    assert Ridge().fit(X, X.a).coef_.shape == (5,)
+    assert list(SelectFromModel(Ridge()).fit(X[["a", "b"]], X.a).get_feature_names_out()) == ["a"]
 
 
 def test_a_saved_fit_holds_no_rows(rng):

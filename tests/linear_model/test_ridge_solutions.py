@@ -13,8 +13,9 @@ from scipy import sparse
 from sklearn import linear_model as peer
 
 from torchml.linear_model import Ridge
-from torchml.linear_model._rows import Rows
-from torchml.linear_model._solve import Settings, digest_rows, solve_digest
+from torchml.linear_model._solvers.direct import Settings
+from torchml.linear_model._solvers.rows import Rows
+from torchml.linear_model._stream import Stream
 
 SOLVERS = ["auto", "cholesky", "qr", "svd", "cg"]
 seeds = st.integers(0, 2**32 - 1)
@@ -190,13 +191,13 @@ def test_a_fit_is_not_continued_at_an_alpha_it_cannot_bear(rng):
         model.partial_fit(X, y)
 
 
-def test_digests_merge_in_any_order_after_pickling(rng):
+def test_streams_merge_in_any_order_after_pickling(rng):
     X, y = polynomial(rng, 5, 1, np.linspace(3, 9, 9000))
     parts = zip(np.split(X, 3), np.split(y[:, None], 3), strict=True)
-    digests = [digest_rows(Rows(*part), True, seed) for seed, part in enumerate(parts)]
-    a, b, c = pickle.loads(pickle.dumps(digests))
+    streams = [Stream.of(Rows(*part), True, seed) for seed, part in enumerate(parts)]
+    a, b, c = pickle.loads(pickle.dumps(streams))
     for merged in (a.merge(b).merge(c), c.merge(a.merge(b))):
-        solution, _ = solve_digest(merged, np.zeros((1, 1)), Settings(True, False, "auto"))
+        (solution,), _ = merged.solve(np.zeros((1, 1)), Settings(True, False, "auto"), [])
         whole = Ridge(alpha=0, fit_intercept=True).fit(X, y)
         assert_allclose(solution.coef[:, 0], whole.coef_, rtol=1e-7)
         assert merged.sample.rows.X.shape == (2000, 5)

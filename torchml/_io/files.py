@@ -28,6 +28,7 @@ _INTEGERS = {
 
 def save(model: torch.nn.Module, path: str | os.PathLike[str]) -> None:
     """Write a model, replacing the file at `path` only once the new one is whole."""
+    _refuse_skipping_data()
     tensors = {name: tensor.cpu() for name, tensor in flatten(model).items()}
     widths = {name: str(t.dtype) for name, t in tensors.items() if str(t.dtype) in _INTEGERS}
     tensors.update({name: _narrowed(tensors[name]) for name in widths})
@@ -42,6 +43,7 @@ def save(model: torch.nn.Module, path: str | os.PathLike[str]) -> None:
 
 def load(path: str | os.PathLike[str]) -> Any:
     """Read a model, checking the format, the checksum and every array."""
+    _refuse_skipping_data()
     source = f"The file {os.fspath(path)!r}"
     archive = Path(path).read_bytes()
     contents = _unpack(archive, source)
@@ -58,6 +60,11 @@ def load(path: str | os.PathLike[str]) -> Any:
         if outline[0] != "model":
             raise ValueError("it holds something else")
         return unflatten(outline, tensors, contents["format_version"])
+
+
+def _refuse_skipping_data() -> None:
+    if torch.serialization._serialization_tls.skip_data:
+        raise RuntimeError("Within torch.serialization.skip_data, a model would lose its arrays.")
 
 
 def _check_format(contents: Any) -> None:
@@ -91,7 +98,7 @@ def _checksum(data: memoryview) -> bytes:
 
 def _unpack(archive: bytes, source: str) -> Any:
     try:
-        return torch.load(io.BytesIO(archive), map_location="cpu", weights_only=True)
+        return torch.load(io.BytesIO(archive), map_location="cpu", weights_only=True, mmap=False)
     except Exception as error:  # torch raises a dozen kinds, depending on where the damage is
         raise_if_out_of_memory(error)
         raise ValueError(f"{source} is truncated, damaged or not a torchml model.") from error

@@ -55,9 +55,24 @@ def _from_1(name: str, fit: Fit) -> Fit:
         learner = {"stacks": list(map(_stack_2, outputs)), "gains": fit["gains"]}
         intervals = _intervals_2(np.concatenate(scores, axis=1), ranks)
         return fit | _predictor_2(learner, intervals, len(fit["gains"]))
+    if name in ("Ridge", "RidgeCV"):
+        return fit | _ridge_2(fit)
     if name == "ConformalRegressor":
         return {**fit, "clusters": None, "may_stop_at_zero": np.zeros(fit["y"].shape[1], bool)}
     return fit
+
+
+def _ridge_2(fit: Fit) -> Fit:
+    """One set of errors served every row. The sampled rows of a stream are dropped."""
+    any_row = {
+        "values": fit["residuals"],
+        "weights": fit["residual_weights"],
+        "n_clusters": None,
+        "is_tempered": False,
+    }
+    stream = fit["digest"] and {**fit["digest"], "n_rows": fit["digest"]["count"]}
+    errors = {"sets": {"-1": any_row}, "repeated": None}
+    return {"errors": errors, "categories": None, "stream": stream}
 
 
 def _predictor_2(learner: Fit, intervals: Fit, n_features: int) -> Fit:

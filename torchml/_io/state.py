@@ -45,8 +45,14 @@ class Fitted(Generic[State]):
     ends: EndRules | None = None
     # These become the module's own buffers, which `.to()` replaces within this very dict.
     buffers: dict[str, torch.Tensor] = field(default_factory=dict)
+    # The names of the fit's buffers, once that dict is a module's and may hold the user's too.
+    buffer_names: tuple[str, ...] | None = None
     # Models inside `state`, which `.to()` must reach too.
-    models: tuple[torch.nn.Module, ...] = ()
+    models: tuple[Any, ...] = ()
+
+    def own_buffers(self) -> dict[str, torch.Tensor]:
+        names = self.buffers if self.buffer_names is None else self.buffer_names
+        return {name: self.buffers[name] for name in names}
 
 
 def fetch_tensor(
@@ -174,6 +180,8 @@ def _take_apart(value: Any, path: str) -> tuple[str, dict[str, Any]]:
         return "generator", {"state": value.bit_generator.state}
     if name in MODEL_MODULES and type(value) is _model_class(name):
         parts = {"name": name, "params": value.get_params(deep=False), "fit": value._export_fit()}
+        if buffers := value._users_buffers(persistent_only=True):
+            parts["buffers"] = buffers
         return "model", parts
     if hasattr(value, "to_numpy") and (array := value.to_numpy()).dtype.kind in "fiub":
         return "series", {"array": array}
@@ -189,9 +197,13 @@ def _model_class(name: str) -> Any:
     return getattr(import_module(MODEL_MODULES[name]), name)
 
 
-def _build_model(name: str, params: dict[str, Any], fit: dict[str, Any] | None) -> Any:
+def _build_model(
+    name: str, params: dict[str, Any], fit: dict[str, Any] | None, buffers: Any = ()
+) -> Any:
     model = _model_class(name)(**params)
     model._commit(model._restore_fit(fit))
+    for key, tensor in dict(buffers).items():
+        model.register_buffer(key, tensor)
     return model
 
 

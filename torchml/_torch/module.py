@@ -1,12 +1,13 @@
 """The side of a model that torch, pickle and scikit-learn's `clone` see."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 import torch
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
 from torchml._core.saved import fetch, fetch_array
@@ -21,6 +22,7 @@ from torchml._io.state import (
     unflatten,
 )
 from torchml._torch.ends import EndRules
+from torchml._torch.transforms import refuse_transforms
 
 _HEADER = "_header"
 
@@ -47,14 +49,30 @@ class FittedModule(BaseEstimator, torch.nn.Module):
         """
         raise NotImplementedError
 
+    def _exact_buffers(self, fitted: Fitted) -> dict[str, torch.Tensor]:
+        """Return the fit's buffers with all their digits, from which a wider dtype is filled."""
+        return fitted.own_buffers()
+
     def _commit(self, fitted: Fitted | None) -> Self:
-        """Replace the fit in one step."""
-        buffers = {} if fitted is None else fitted.buffers
-        # The buffers travel with the exported state, so torch need not save them itself.
-        self.__dict__.update(
-            _fitted=fitted, _buffers=buffers, _non_persistent_buffers_set=set(buffers)
-        )
+        """Replace the fit in one step. Buffers that the user registered stay."""
+        refuse_transforms("Fitting")
+        buffers = self._users_buffers()
+        unsaved = self._non_persistent_buffers_set & buffers.keys()
+        if fitted is not None:
+            own = fitted.own_buffers()
+            buffers.update(own)
+            unsaved.update(own)  # They travel with the exported state, not by torch's own means.
+            fitted = replace(fitted, buffers=buffers, buffer_names=tuple(own))
+        self.__dict__.update(_fitted=fitted, _buffers=buffers, _non_persistent_buffers_set=unsaved)
         return self
+
+    def _users_buffers(self, persistent_only: bool = False) -> dict[str, Any]:
+        fitted, unsaved = self._fitted, self._non_persistent_buffers_set
+        buffers, own = (
+            (self._buffers, ()) if fitted is None else (fitted.buffers, fitted.buffer_names)
+        )
+        others = unsaved if persistent_only else own or ()
+        return {name: tensor for name, tensor in buffers.items() if name not in others}
 
     def _require_fit(self) -> Fitted:
         """Return the current fit. Call this once and keep it: another thread may refit."""
@@ -73,7 +91,7 @@ class FittedModule(BaseEstimator, torch.nn.Module):
             "levels": None if fitted.levels is None else [float(q) for q in fitted.levels],
             "is_amount": fitted.ends and fitted.ends.is_amount,
         }
-        buffers = {name: tensor.detach() for name, tensor in fitted.buffers.items()}
+        buffers = {name: tensor.detach() for name, tensor in fitted.own_buffers().items()}
         return {**buffers, **self._export_state(fitted), _HEADER: header}
 
     def _restore_fit(self, saved: dict[str, Any] | None) -> Fitted | None:
@@ -90,6 +108,14 @@ class FittedModule(BaseEstimator, torch.nn.Module):
             tasks = (None,) * (fetch(header, "is_amount", np.ndarray).ndim - 2)
             ends = EndRules(fetch_array(header, "is_amount", np.bool_, (*tasks, 1, n_outputs)))
         return replace(fitted, levels=levels, ends=ends)
+
+    def __getattr__(self, name: str) -> Any:
+        # Python comes here when a property raises an AttributeError, as NotFittedError is, and
+        # torch would put a message of its own in its place.
+        attribute = getattr(type(self), name, None)
+        if isinstance(attribute, property):
+            return attribute.__get__(self)
+        return super().__getattr__(name)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if not isinstance(value, torch.nn.Parameter):
@@ -110,16 +136,16 @@ class FittedModule(BaseEstimator, torch.nn.Module):
         if not tensors:
             return BaseEstimator.__sklearn_clone__(self)
         # Tensors are shared, not copied, so that gradients reach the user's own.
-        plain = type(self)(**{**params, **dict.fromkeys(tensors)})
-        return clone(plain).set_params(**tensors)
+        plain = object.__new__(type(self))
+        plain.__dict__.update(self.__dict__, **dict.fromkeys(tensors))
+        return BaseEstimator.__sklearn_clone__(plain).set_params(**tensors)
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {
-            name: value.detach() if isinstance(value, torch.Tensor) and value.grad_fn else value
-            for name, value in torch.nn.Module.__getstate__(self).items()
+        state = _as_leaves(torch.nn.Module.__getstate__(self))
+        return state | {
+            "_fitted": self._export_fit(),
+            "_buffers": _as_leaves(self._users_buffers()),
         }
-        state.update(_fitted=self._export_fit(), _buffers={}, _non_persistent_buffers_set=set())
-        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         torch.nn.Module.__setstate__(self, {**state, "_fitted": None})
@@ -135,15 +161,23 @@ class FittedModule(BaseEstimator, torch.nn.Module):
         return super().apply(fn)
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:
-        if recurse and self._fitted is not None:
-            for model in self._fitted.models:
-                model._apply(fn)
-        return super()._apply(fn, recurse)
+        if (fitted := self._fitted) is None:
+            return super()._apply(fn, recurse)
+        for model in fitted.models if recurse else ():
+            model._apply(fn)
+        before = replace(fitted, buffers=fitted.own_buffers())
+        super()._apply(fn, recurse)
+        for name, tensor in fitted.own_buffers().items():
+            if tensor.dtype != before.buffers[name].dtype:
+                fitted.buffers[name] = _cast(self._exact_buffers(before)[name], like=tensor)
+        return self
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
-        for name, tensor in flatten(self._export_fit()).items():
-            destination[prefix + name] = tensor
+        tensors = flatten(self._export_fit())
+        if keep_vars and self._fitted is not None:
+            tensors.update(self._fitted.own_buffers())
+        destination.update({prefix + name: tensor for name, tensor in tensors.items()})
 
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
@@ -153,15 +187,8 @@ class FittedModule(BaseEstimator, torch.nn.Module):
         The arguments and the result are those of `torch.nn.Module.load_state_dict`.
         If it fails, the model stays as it was.
         """
-        fit_before = self._fitted
-        parameters_before = [(p, p.detach().clone()) for p in self.parameters()]
-        try:
+        with _undone_on_error(self):
             return super().load_state_dict(state_dict, strict, assign)
-        except BaseException:
-            self._commit(fit_before)
-            for parameter, values in parameters_before:
-                parameter.detach().copy_(values)
-            raise
 
     def _load_from_state_dict(
         self,
@@ -173,26 +200,81 @@ class FittedModule(BaseEstimator, torch.nn.Module):
         unexpected_keys: list[str],
         error_msgs: list[str],
     ) -> None:
-        own = {k.removeprefix(prefix): v for k, v in state_dict.items() if k.startswith(prefix)}
-        with reading("state_dict"):
-            outline = read_outline(own) if OUTLINE in own else None
-            needed = [OUTLINE, *tensor_names(outline)]
-            missing = [prefix + name for name in needed if name not in own]
-            fitted = self._fitted
-            if not missing:
-                copies = {name: own[name].detach().clone() for name in needed}
-                fitted = self._on_own_device(self._restore_fit(unflatten(outline, copies)))
-        missing_keys.extend(missing)
-        rest = {prefix + name: value for name, value in own.items() if name not in needed}
+        # torch goes first: it runs the pre-hooks, which may change the state, and loads the
+        # user's tensors. It takes the keys of the fit for unexpected ones.
         super()._load_from_state_dict(
-            rest, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
+            state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
         )
-        self._commit(fitted)
+        given = {k.removeprefix(prefix): v for k, v in state_dict.items() if k.startswith(prefix)}
+        assign = local_metadata.get("assign_to_params_buffers", False)
+        with reading("state_dict"):
+            needed, fitted = self._read_fit(given, assign)
+        missing_keys.extend(prefix + name for name in needed if name not in given)
+        known = {prefix + name for name in needed}
+        unexpected_keys[:] = [key for key in unexpected_keys if key not in known]
+        self._commit(fitted if assign else self._in_own_tensors(fitted, self._fitted))
 
-    def _on_own_device(self, fitted: Fitted | None) -> Fitted | None:
-        """Move a loaded fit to where the current one is: loading never moves a module."""
-        current = next(self.buffers(), None)
-        if fitted is None or current is None:
-            return fitted
-        moved = {name: tensor.to(current.device) for name, tensor in fitted.buffers.items()}
-        return replace(fitted, buffers=moved)
+    def _read_fit(self, given: dict[str, Any], assign: bool) -> tuple[list[str], Fitted | None]:
+        """Return the keys that a fit needs, and the fit that those given make."""
+        current = None if OUTLINE in given else flatten(self._export_fit())
+        outline = read_outline(current or given)
+        needed = [OUTLINE, *tensor_names(outline)]
+        tensors = {name: given[name] for name in needed if name in given}
+        if len(tensors) < len(needed):
+            # Arrays of two fits must not mix. So the fit stays, and only its buffers are loaded.
+            if self._fitted is None or not (names := given.keys() & self._fitted.own_buffers()):
+                return needed, self._fitted
+            tensors = (current or flatten(self._export_fit())) | {k: given[k] for k in names}
+            outline = read_outline(tensors)
+        # What was checked must not change afterwards, so even `assign` shares only the buffers.
+        copies = {name: tensor.detach().clone() for name, tensor in tensors.items()}
+        fitted = self._restore_fit(unflatten(outline, copies))
+        if assign and fitted is not None:
+            fitted.buffers.update({name: given[name] for name in fitted.buffers if name in given})
+        return needed, fitted
+
+    def _in_own_tensors(self, loaded: Fitted | None, current: Fitted | None) -> Fitted | None:
+        """Give a loaded fit the dtypes and devices of the current one, and its very buffers."""
+        if loaded is None or current is None or loaded is current:
+            return loaded
+        for new, old in zip(loaded.models, current.models, strict=False):
+            new._commit(new._in_own_tensors(new._fitted, old._fitted))
+        buffers, own = self._exact_buffers(loaded), current.own_buffers()
+        for name in buffers.keys() & own.keys():
+            old, new = own[name], _cast(buffers[name].detach(), like=own[name])
+            if old.shape == new.shape and old.is_leaf and not old.is_inference():
+                old.detach().copy_(new)
+                new = old
+            buffers[name] = new
+        return replace(loaded, buffers=buffers)
+
+
+def _cast(values: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
+    return values.to(like.dtype).to(like.device)  # In one step, MPS would meet float64.
+
+
+def _as_leaves(values: dict[str, Any]) -> dict[str, Any]:
+    """Detach the tensors that are results, which torch refuses to copy."""
+    return {
+        name: value.detach() if isinstance(value, torch.Tensor) and value.grad_fn else value
+        for name, value in values.items()
+    }
+
+
+@contextmanager
+def _undone_on_error(root: FittedModule) -> Iterator[None]:
+    """Put back the fit, and all parameters and buffers with their values."""
+    attributes, fitted = dict(root.__dict__), root._fitted
+    modules = [*root.modules(), *(() if fitted is None else fitted.models)]
+    tables = [(table, dict(table)) for m in modules for table in (m._parameters, m._buffers)]
+    tensors = [t.detach() for _, table in tables for t in table.values() if t is not None]
+    values = [(tensor, tensor.clone()) for tensor in tensors if not tensor.is_inference()]
+    try:
+        yield
+    except BaseException:
+        root.__dict__.update(attributes)
+        for table, before in tables:
+            table.update(before)
+        for tensor, before_values in values:
+            tensor.copy_(before_values)
+        raise

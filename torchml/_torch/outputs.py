@@ -7,6 +7,8 @@ import numpy as np
 import torch
 
 from torchml._inputs import Target
+from torchml._torch.devices import result_dtype
+from torchml._torch.transforms import refuse_transforms
 
 Array: TypeAlias = np.ndarray | torch.Tensor
 
@@ -19,14 +21,15 @@ def deliver(values: Array, X: Any, target: Target, toward: float = 0.0) -> Any:
     if type(X) is np.ndarray or not isinstance(X, torch.Tensor):
         return values if isinstance(values, np.ndarray) else values.numpy(force=True)
     if isinstance(values, np.ndarray):
+        refuse_transforms("This prediction", X)
         # torch cannot view read-only or negatively strided arrays.
         shareable = values.flags.writeable and min(values.strides) >= 0
         values = torch.from_numpy(values if shareable else values.copy())
-    double = target.double or X.dtype == torch.float64
-    rounded = values.to(torch.float64 if double else torch.float32)
+    device = X.device
+    rounded = values.to(result_dtype(device, target.double or X.dtype == torch.float64))
     if toward and rounded.itemsize < values.itemsize:
         rounded = _step_outward(rounded, values, toward)
-    return rounded.to(X.device)
+    return rounded.to(device)
 
 
 def deliver_rows(values: Array, X: Any, target: Target, toward: float = 0.0) -> Any:
@@ -47,14 +50,16 @@ def infinite_like(values: Array, end: float) -> Array:
 
 
 def _step_outward(rounded: torch.Tensor, exact: torch.Tensor, toward: float) -> torch.Tensor:
-    with torch.no_grad():
-        inside = rounded < exact if toward == math.inf else rounded > exact
-        stepped = torch.nextafter(rounded, rounded.new_tensor(toward))
-    # The second term is zero; it carries the gradient.
+    inside = rounded < exact if toward == math.inf else rounded > exact
+    stepped = torch.nextafter(rounded.detach(), rounded.new_tensor(toward))
+    # The second term is zero; it carries the derivatives.
     return torch.where(inside, stepped + (exact - exact.detach()).to(rounded.dtype), rounded)
 
 
 def deliver_indices(indices: np.ndarray, X: Any) -> Any:
     """Return integers as int64: a tensor for a tensor X and NumPy otherwise."""
     indices = indices.astype(np.int64)
-    return torch.from_numpy(indices).to(X.device) if isinstance(X, torch.Tensor) else indices
+    if not isinstance(X, torch.Tensor):
+        return indices
+    refuse_transforms("This prediction")
+    return torch.from_numpy(indices).to(X.device)

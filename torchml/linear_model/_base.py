@@ -1,24 +1,41 @@
 """What Ridge and RidgeCV share: a fitted weight, and predictions from it."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Self
 
 import numpy as np
 import torch
-from scipy import sparse
 
 from torchml._core.distributions import Distribution
-from torchml._inputs import Schema, Target, check_flag, check_option
+from torchml._core.validation.novelty import NEW_FEATURES, REPEATED_FEATURES
+from torchml._inputs import Features, Schema, Target, check_flag, check_option
+from torchml._inputs.arrays import as_csr, is_sparse
 from torchml._io.state import Fitted
+from torchml._torch.devices import result_dtype, with_float64
 from torchml._torch.distributions import shifted
-from torchml.linear_model._algebra import EPSILON, Array, beside, namespace, to_numpy
-from torchml.linear_model._data import Data, column_names, read_matrix, read_tensor, stays_in_torch
-from torchml.linear_model._fitting import needs_gradients
-from torchml.linear_model._rows import CHUNK_VALUES, NotFiniteError, require_finite
-from torchml.linear_model._solve import Settings, Solution
+from torchml._torch.transforms import is_transforming, needs_derivatives, refuse_transforms
+from torchml.linear_model._data import (
+    Data,
+    column_names,
+    design_width,
+    read_matrix,
+    read_tensor,
+    stays_in_torch,
+)
+from torchml.linear_model._errors.held_out import HeldOutErrors
+from torchml.linear_model._errors.repeats import hash_features, look_up
+from torchml.linear_model._fitting import coefficients
+from torchml.linear_model._solvers.algebra import EPSILON, Array, convert, namespace, to_numpy
+from torchml.linear_model._solvers.direct import Settings
+from torchml.linear_model._solvers.rows import NotFiniteError, require_finite
+from torchml.linear_model._solvers.solution import Solution
 from torchml.linear_model._state import LinearState, export_state, restore_state
+from torchml.linear_model._weight import array_weight, multiply, tensor_weight, user_weight
 from torchml.model import Model
+
+_CPU = torch.device("cpu")
 
 
 class LinearModel(Model):
@@ -29,16 +46,24 @@ class LinearModel(Model):
     copy_X: bool
     solver: str
 
+    _predicts_in_torch = True
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "weight":
+            self._require_fit()
+        return super().__getattr__(name)
+
     @property
     def coef_(self) -> Any:
         fitted = self._require_fit()
-        coef = _user_weight(fitted)[..., int(fitted.state.has_intercept) :, :]
+        _refuse_selector(fitted.schema, caller=sys._getframe(1).f_globals.get("__name__", ""))
+        coef = user_weight(fitted)[..., int(fitted.state.has_intercept) :, :]
         return coef[..., 0] if fitted.target.flat else coef.mT
 
     @property
     def intercept_(self) -> Any:
         fitted = self._require_fit()
-        first = _user_weight(fitted)[..., 0, :]
+        first = user_weight(fitted)[..., 0, :]
         intercept = first if fitted.state.has_intercept else namespace(first).zeros_like(first)
         return intercept[..., 0][()] if fitted.target.flat else intercept
 
@@ -50,51 +75,45 @@ class LinearModel(Model):
             check_option(self.solver, "solver", ("auto", "cholesky", "qr", "svd", "cg")),
         )
 
-    def _keep(self, X: Any, data: Data, solution: Solution, **extras: Any) -> Self:
-        """Make a solution the fit of this model; `extras` are further fields of its state."""
-        weight, from_tensor = solution.coef, isinstance(X, torch.Tensor)
-        if self.fit_intercept:
-            weight = namespace(weight).concatenate([solution.intercept, weight], axis=-2)
+    def _keep(
+        self, X: Any, data: Data, solutions: list[Solution], errors: HeldOutErrors, **extras: Any
+    ) -> Self:
+        """Make solutions the fit of this model; `extras` are further fields of its state."""
+        (weight, intercept), from_tensor = coefficients(solutions), isinstance(X, torch.Tensor)
+        if has_intercept := bool(self.fit_intercept):
+            weight = namespace(weight).concatenate([intercept, weight], axis=-2)
         exact = to_numpy(weight).copy()
         if not np.isfinite(exact).all():
             raise ValueError("The solution overflows. Rescale X, y or sample_weight.")
-        state = LinearState(
-            exact, bool(self.fit_intercept), from_tensor, solution.residuals, **extras
-        )
-        wide_X = X.dtype == torch.float64 if from_tensor else data.rows.X.dtype == np.float64
-        buffer = torch.as_tensor(weight[..., 0] if data.target.flat else weight).to(
-            X.device if from_tensor else "cpu",
-            torch.float64 if wide_X or data.target.double else torch.float32,
-        )
+        state = LinearState(exact, has_intercept, from_tensor, errors, data.categories, **extras)
+        is_double = X.dtype == torch.float64 if from_tensor else data.rows.X.dtype == np.float64
+        device = X.device if from_tensor else _CPU
+        weight = weight[..., 0] if data.target.flat else weight
+        buffer = weight if isinstance(weight, torch.Tensor) else torch.from_numpy(weight)
+        buffer = buffer.to(result_dtype(device, is_double or data.target.double)).to(device)
         buffers = {"weight": buffer.contiguous()}
-        return self._commit(Fitted(data.schema, data.target, state, buffers=buffers))
+        return self._commit(Fitted(data.schema, data.target, state, None, data.ends, buffers))
 
-    @np.errstate(over="ignore", invalid="ignore")
+    def _exact_buffers(self, fitted: Fitted) -> dict[str, torch.Tensor]:
+        return {"weight": tensor_weight(fitted).reshape(fitted.buffers["weight"].shape)}
+
     def _predict_point(self, fitted: Fitted, X: Any) -> Array:
-        in_torch = isinstance(X, torch.Tensor) and (
-            stays_in_torch(X) or needs_gradients(X, fitted.buffers["weight"])
-        )
-        matrix = read_tensor(X, fitted.schema) if in_torch else read_matrix(X, fitted.schema)
-        weight = _tensor_weight(fitted).to(X.device) if in_torch else _array_weight(fitted)
-        if weight.ndim > 2:
-            _check_tasks(matrix.shape[:-2], weight.shape[:-2])
-        if fitted.state.has_intercept:
-            predicted = _product(matrix, weight[..., 1:, :]) + weight[..., :1, :]
-        else:
-            predicted = _product(matrix, weight)
-        if not namespace(predicted).isfinite(predicted).all():
-            with naming_columns(fitted.schema):
-                require_finite(matrix)
-            raise ValueError("The prediction overflows: X is too large, or weight is not finite.")
-        return predicted
+        return _predict(fitted, X)[0]
 
     def _distribution(self, fitted: Fitted, X: Any) -> Distribution:
-        return shifted(self._predict_point(fitted, X), fitted.state.residuals.distribution)
+        return shifted(self._predict_point(fitted, X), fitted.state.errors.distribution)
 
     @np.errstate(over="ignore")
     def _predict_bounds(self, fitted: Fitted, X: Any, below: float, above: float) -> Any:
-        mean = self._predict_point(fitted, X)
-        low, median, high = beside(mean, fitted.state.residuals.bounds(below, above))
+        mean, matrix, features = _predict(fitted, X)
+        errors, kinds = fitted.state.errors, _kinds(fitted.state, matrix, features)
+        if kinds is None:
+            ends = errors.bounds(NEW_FEATURES, below, above)
+        else:
+            ends = np.empty((3, *mean.shape))
+            for kind in set(kinds.ravel().tolist()):
+                ends[:, kinds == kind] = errors.bounds(kind, below, above)
+        low, median, high = convert(ends, mean)
         # Rounding must not move an end off a tied target.
         margin = 8 * EPSILON * abs(mean)
         return (
@@ -119,54 +138,48 @@ def naming_columns(schema: Schema) -> Iterator[None]:
         raise NotFiniteError(column_names(schema)[int(error.column)]) from None
 
 
-def _user_weight(fitted: Fitted) -> Array:
-    weight = _with_outputs(fitted.buffers["weight"], fitted)
-    if fitted.state.from_tensor:
-        return weight
-    return to_numpy(weight if weight.dtype != torch.bfloat16 else weight.float())
-
-
-def _with_outputs(weight: Array, fitted: Fitted) -> Array:
-    return weight[..., None] if fitted.target.flat else weight
-
-
-def _tensor_weight(fitted: Fitted) -> torch.Tensor:
-    """Return the buffer in float64, with the digits that rounding took unless it was edited."""
-    weight = _with_outputs(fitted.buffers["weight"], fitted)
-    if weight.dtype == torch.float64:
-        return weight
-    exact = beside(weight, fitted.state.exact)
-    restored = exact + (weight - weight.detach()) if weight.requires_grad else exact
-    return torch.where(weight == exact.to(weight.dtype), restored, weight)
-
-
-def _array_weight(fitted: Fitted) -> np.ndarray:
-    """Do the same with less overhead, for the usual dtypes."""
-    buffer, exact = fitted.buffers["weight"], fitted.state.exact
-    if buffer.dtype not in (torch.float64, torch.float32):
-        return to_numpy(_tensor_weight(fitted))
-    weight = _with_outputs(buffer.numpy(force=True), fitted)
-    if buffer.dtype == torch.float64:
-        return weight
-    return np.where(weight == exact.astype(np.float32), exact, weight)
-
-
-def _product(X: Array, coef: Array) -> Array:
-    """Multiply in float64: large offsets cancel, and autocast leaves it alone."""
+@np.errstate(over="ignore", invalid="ignore")
+def _predict(fitted: Fitted, X: Any) -> tuple[Array, Array, Features | None]:
+    """Return the means, the design matrix and, unless that is a tensor, the schema's features."""
+    matrix: Array
+    weight: Array
+    is_symbolic = in_torch = False
     if isinstance(X, torch.Tensor):
-        return X.double() @ coef
-    if sparse.issparse(X):
-        return X @ coef if coef.ndim == 2 else X.toarray() @ coef
-    if X.dtype == np.float64 or X.size <= CHUNK_VALUES:
-        return X @ coef
-    parts = np.array_split(X, min(X.size // CHUNK_VALUES, len(X)))
-    return np.concatenate([part.astype(np.float64) @ coef for part in parts], axis=-2)
+        X, is_symbolic = with_float64(X), is_transforming()
+        buffer = fitted.buffers["weight"]
+        in_torch = is_symbolic or stays_in_torch(X) or needs_derivatives(X, buffer)
+    if in_torch:
+        features, matrix = None, read_tensor(X, fitted.schema)
+        weight = tensor_weight(fitted).to(X.device)
+    else:
+        (features, matrix), weight = read_matrix(X, fitted.schema), array_weight(fitted)
+    mean = multiply(matrix, weight, fitted.state.has_intercept)
+    if not (is_symbolic or namespace(mean).isfinite(mean).all()):
+        with naming_columns(fitted.schema):
+            require_finite(matrix)
+        raise ValueError("The prediction overflows: X is too large, or weight is not finite.")
+    return mean, matrix, features
 
 
-def _check_tasks(given: tuple[int, ...], fitted: tuple[int, ...]) -> None:
-    try:
-        np.broadcast_shapes(given, fitted)
-    except ValueError:
+def _kinds(state: LinearState, matrix: Array, features: Features | None) -> np.ndarray | None:
+    """Return the way in which each row is new, or None if all have merely new features."""
+    kinds = None if features is None or not state.categories else state.categories.kinds(features)
+    if not len(state.errors.repeated):
+        return kinds
+    rows: Array = matrix
+    if isinstance(matrix, torch.Tensor):
+        refuse_transforms("Telling repeated rows from new ones, for predict_interval,")
+        rows = as_csr(matrix) if is_sparse(matrix) else matrix.flatten(end_dim=-2)
+    is_repeated = look_up(state.errors.repeated, hash_features(rows))[1].reshape(matrix.shape[:-1])
+    kinds = np.full(is_repeated.shape, NEW_FEATURES) if kinds is None else kinds
+    return np.where(is_repeated & (kinds == NEW_FEATURES), REPEATED_FEATURES, kinds)
+
+
+def _refuse_selector(schema: Schema, caller: str) -> None:
+    """scikit-learn's selectors take `coef_` to have one entry for each column, and never check."""
+    if caller.startswith("sklearn.feature_selection") and design_width(schema) != schema.n_columns:
         raise ValueError(
-            f"X has tasks of shape {tuple(given)}, but the model was fitted on {tuple(fitted)}."
-        ) from None
+            "coef_ has one entry for each category, so it cannot select among the columns of a "
+            "frame with categories. Encode them first, with OneHotEncoder in a Pipeline, or "
+            "select with a tree or forest."
+        )

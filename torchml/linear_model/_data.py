@@ -1,15 +1,22 @@
 """From what users pass to the rows that the solvers read."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from scipy import sparse
 
+from torchml._core.trees.training import TrainingRows
+from torchml._core.validation.novelty import Novelty
 from torchml._inputs import Features, Schema, Target, as_numbers, check_sample_weight, check_targets
 from torchml._inputs.arrays import is_sparse
-from torchml.linear_model._algebra import Array, beside, to_numpy
-from torchml.linear_model._rows import Rows
+from torchml._inputs.groups import read_groups
+from torchml._torch.devices import with_float64
+from torchml._torch.ends import EndRules
+from torchml._torch.transforms import refuse_transforms
+from torchml.linear_model._solvers.algebra import Array, convert, to_numpy
+from torchml.linear_model._solvers.rows import Rows
 
 _SMALL_MATRIX = 2**18  # Up to this many cells, a dense matrix is no burden.
 _MANY_INDICATORS = 256
@@ -19,6 +26,20 @@ class Data(NamedTuple):
     schema: Schema
     target: Target
     rows: Rows
+    ends: EndRules
+    categories: Novelty | None  # which of them occur; None if X has none
+    clusters: np.ndarray | None
+
+    def including(self, ends: EndRules | None, categories: Novelty | None) -> "Data":
+        """Add what other rows showed. None is a model that was saved without that record."""
+        ends = EndRules(self.ends.is_amount & (ends is not None and ends.is_amount))
+        if self.categories is None:
+            return self._replace(ends=ends)
+        seen = {}
+        for feature, own in self.categories.seen.items():
+            seen[feature] = own | (categories is None or categories.seen[feature])
+            seen[feature][-1] = False  # A category that the first part lacked has no indicator.
+        return self._replace(ends=ends, categories=replace(self.categories, seen=seen))
 
     def for_backward(self) -> "Data":
         """Copy a sparse X: a backward pass may multiply by it after the user has changed it."""
@@ -27,9 +48,13 @@ class Data(NamedTuple):
         return self._replace(rows=self.rows._replace(X=self.rows.X.copy()))
 
 
-def read_training(X: Any, y: Any, sample_weight: Any, schema: Schema | None = None) -> Data:
+def read_training(
+    X: Any, y: Any, sample_weight: Any, schema: Schema | None = None, clusters: Any = None
+) -> Data:
     """Check training data; X's values are checked as they are summed. Nothing has gradients."""
+    refuse_transforms("Fitting")
     check_devices(X, y=y, sample_weight=sample_weight)
+    X, features = with_float64(X), None
     matrix: Array
     if stays_in_torch(X):
         schema = schema or Schema(X.shape[-1])
@@ -38,7 +63,7 @@ def read_training(X: Any, y: Any, sample_weight: Any, schema: Schema | None = No
         schema, features = Schema.learn(X)
         matrix = _with_indicators(schema, features)
     else:
-        matrix = read_matrix(X, schema)
+        features, matrix = read_matrix(X, schema)
     shape = tuple(matrix.shape[:-1])
     if 0 in matrix.shape:
         raise ValueError(f"X is empty: it has shape {tuple(matrix.shape)}.")
@@ -46,11 +71,18 @@ def read_training(X: Any, y: Any, sample_weight: Any, schema: Schema | None = No
         matrix = matrix.toarray()
     values, target = check_targets(_stacked(y, shape), int(np.prod(shape)))
     weights = check_sample_weight(sample_weight, shape)
-    if weights is not None:
-        if not weights.any(-1).all():
-            raise ValueError("sample_weight must not be zero for every row of a task.")
-        weights = beside(matrix, weights[..., None])
-    return Data(schema, target, Rows(matrix, beside(matrix, values.reshape(*shape, -1)), weights))
+    if weights is not None and not weights.any(-1).all():
+        raise ValueError("sample_weight must not be zero for every row of a task.")
+    if clusters is not None:
+        if len(shape) > 1:
+            raise ValueError("clusters cannot be used with a batch of tasks. Fit each by itself.")
+        clusters = read_groups(clusters, shape[0])[1]
+    values, categories = values.reshape(*shape, -1), None
+    if features is not None and not schema.is_numeric and (counts := category_counts(schema)).any():
+        categories = Novelty.of(TrainingRows(features, counts, 0 * counts, values, weights), None)
+    column = None if weights is None else convert(weights[..., None], matrix)
+    rows = Rows(matrix, convert(values, matrix), column)
+    return Data(schema, target, rows, EndRules.of(values, weights), categories, clusters)
 
 
 def stays_in_torch(X: Any) -> bool:
@@ -68,8 +100,23 @@ def read_tensor(X: torch.Tensor, schema: Schema) -> torch.Tensor:
     return X.to_sparse_coo().double() if is_sparse(X) else X
 
 
-def read_matrix(X: Any, schema: Schema) -> Features:
-    return _with_indicators(schema, schema.encode(X))
+def read_matrix(X: Any, schema: Schema) -> tuple[Features, Features]:
+    """Return the schema's features, and the design matrix that is made of them."""
+    features = schema.encode(X)
+    return features, _with_indicators(schema, features)
+
+
+def category_counts(schema: Schema) -> np.ndarray:
+    """Return the number of indicators that each of the schema's features has."""
+    return np.array([len(feature.categories) for feature in schema.features])
+
+
+def indicator_columns(schema: Schema) -> list[slice]:
+    """Return the part of the design matrix that each column of categories became."""
+    if schema.is_numeric:
+        return []
+    counts, ends = category_counts(schema), np.cumsum(_widths(schema))
+    return [slice(ends[i] - counts[i], ends[i]) for i in np.flatnonzero(counts)]
 
 
 def column_names(schema: Schema) -> list[Any]:
@@ -130,7 +177,7 @@ def alpha_shape(shape: tuple[int, ...], data: Data) -> tuple[int, ...]:
 def differentiable_rows(rows: Rows, X: Any, y: Any, sample_weight: Any) -> Rows:
     """Return `rows` as float64 tensors that are tied to the user's own."""
     if isinstance(X, torch.Tensor):
-        matrix = (X.to_sparse_coo() if is_sparse(X) else X).double()
+        matrix = with_float64(X.to_sparse_coo() if is_sparse(X) else X).double()
     elif rows.is_sparse:
         entries = rows.X.tocoo()
         matrix = torch.sparse_coo_tensor(
@@ -149,7 +196,7 @@ def tied(given: Any, checked: Array, matrix: torch.Tensor) -> torch.Tensor:
     """Return what was `checked` as a tensor, with the gradients of what was `given`."""
     if not isinstance(given, torch.Tensor):
         return torch.tensor(to_numpy(checked), device=matrix.device)
-    given = given.to(matrix.device, torch.float64)
+    given = given.to(matrix.device).double()
     return given.reshape(checked.shape) if given.ndim else given.expand(checked.shape)
 
 

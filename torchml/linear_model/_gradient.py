@@ -12,10 +12,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torchml.linear_model._algebra import Array, beside, nonzero
-from torchml.linear_model._design import Design
-from torchml.linear_model._rows import Rows
-from torchml.linear_model._solve import Settings, Solution, join_outputs
+from torchml.linear_model._solvers.algebra import convert, nonzero
+from torchml.linear_model._solvers.design import Design
+from torchml.linear_model._solvers.direct import Settings
+from torchml.linear_model._solvers.rows import Rows
+from torchml.linear_model._solvers.solution import Solution
 
 _ORDER = 3
 
@@ -32,14 +33,18 @@ class _Symmetric(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
         return _Symmetric.apply(gradient, ctx.operator), None
 
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Tensor) -> Tensor:
+        return _Symmetric.apply(tangents[0], ctx.operator)
+
 
 class _Equations(NamedTuple):
-    """The equations of the outputs that share an inverse; `units` are squared."""
+    """The equations of the outputs that share an inverse."""
 
     design: Design
     y: Tensor
     alpha: Tensor
-    units: Tensor
+    squared_scales: Tensor
     inverse: Callable[[Tensor], Tensor]
 
     def solve(self, values: Tensor) -> Tensor:
@@ -47,29 +52,34 @@ class _Equations(NamedTuple):
 
     def newton_step(self, coef: Tensor) -> Tensor:
         slope = self.design.adjoint(self.design.weights * (self.y - self.design.forward(coef)))
-        return coef + self.solve(_change(slope - self.alpha * self.units * coef))
+        return coef + self.solve(_change(slope - self.alpha * self.squared_scales * coef))
 
 
 def with_gradients(
-    solution: Solution, tensors: Rows, alpha: Tensor, settings: Settings
-) -> tuple[Tensor, Tensor]:
-    """Return coef and intercept as functions of the user's tensors."""
+    solutions: list[Solution], tensors: Rows, alpha: Tensor, settings: Settings
+) -> list[Solution]:
+    """Return the solutions with `coef` and `intercept` as functions of the user's tensors."""
     design = Design(tensors.X, tensors.all_weights(), settings.fit_intercept)
     y, y_mean = design.centre(tensors.y)
-    units = nonzero(design.squares) if settings.normalize else y.new_ones(())
+    squared_scales = nonzero(design.squares) if settings.normalize else y.new_ones(())
     alpha = alpha.expand(*alpha.shape[:-1], y.shape[-1])
-    follow = {"normal": _follow_normal, "singular": _follow_singular, "dual": _follow_dual}
-    parts = []
-    for apply, kind, columns in solution.inverses:
-        inverse = partial(_apply_beside, apply, solution.coef)
-        equations = _Equations(design, y[..., columns], alpha[..., columns], units, inverse)
-        parts.append(follow[kind](equations, beside(y, solution.coef[..., columns])))
-    coef = join_outputs(parts, solution.inverses)
-    return coef, beside(y, solution.intercept) + _change(y_mean - design.mean @ coef)
+    tied = []
+    for solution in solutions:
+        outputs, inverse = solution.outputs, partial(_apply_inverse, solution)
+        equations = _Equations(
+            design, y[..., outputs], alpha[..., outputs], squared_scales, inverse
+        )
+        follow = _follow_kernel if solution.inverts_kernel else _follow_normal
+        coef = (_follow_singular if solution.singular else follow)(
+            equations, convert(solution.coef, y)
+        )
+        change = _change(y_mean[..., outputs] - design.mean @ coef)
+        tied.append(solution._replace(coef=coef, intercept=convert(solution.intercept, y) + change))
+    return tied
 
 
-def _apply_beside(apply: Callable[[Array], Array], other: Array, values: Tensor) -> Tensor:
-    return beside(values, apply(beside(other, values)))
+def _apply_inverse(solution: Solution, values: Tensor) -> Tensor:
+    return convert(solution.apply_inverse(convert(values, solution.coef)), values)
 
 
 def _follow_normal(equations: _Equations, coef: Tensor) -> Tensor:
@@ -80,28 +90,28 @@ def _follow_normal(equations: _Equations, coef: Tensor) -> Tensor:
 
 def _follow_singular(equations: _Equations, coef: Tensor) -> Tensor:
     """Also keep the solution the smallest one: a mix of the rows, whose span turns with X."""
-    design, units = equations.design, equations.units
-    fixed, fixed_units = design.detach(), units.detach()
-    mix = fixed.weights * fixed.forward(equations.solve(fixed_units * coef))
+    design, squared_scales = equations.design, equations.squared_scales
+    fixed, fixed_squares = design.detach(), squared_scales.detach()
+    mix = fixed.weights * fixed.forward(equations.solve(fixed_squares * coef))
     for _ in range(_ORDER):
         coef = equations.newton_step(coef)
-        gap = _change(coef - design.adjoint(mix) / units)
-        mix = mix + fixed.weights * fixed.forward(equations.solve(fixed_units * gap))
+        gap = _change(coef - design.adjoint(mix) / squared_scales)
+        mix = mix + fixed.weights * fixed.forward(equations.solve(fixed_squares * gap))
         normal = fixed.adjoint(fixed.weights * fixed.forward(gap))
-        coef = coef - gap + equations.solve(normal + equations.alpha.detach() * fixed_units * gap)
+        coef = coef - gap + equations.solve(normal + equations.alpha.detach() * fixed_squares * gap)
     return coef
 
 
-def _follow_dual(equations: _Equations, coef: Tensor) -> Tensor:
-    design, y, alpha, units, _ = equations
+def _follow_kernel(equations: _Equations, coef: Tensor) -> Tensor:
+    design, y, alpha, squared_scales, _ = equations
     roots = nonzero(design.weights).sqrt() * (design.weights > 0)
     # The direction that centring empties moves with the weights; the equations must ignore it.
-    empty = roots / roots.norm(dim=-2, keepdim=True) * design.centred
+    null = roots / roots.norm(dim=-2, keepdim=True) * design.centred
     c = equations.solve((roots * y).detach())
     for _step in range(_ORDER):
-        missed = roots * (y - design.forward(design.adjoint(roots * c) / units))
-        c = c + equations.solve(_change(missed - alpha * (c - empty * (empty.mT @ c))))
-    return coef + _change(design.adjoint(roots * c) / units)
+        missed = roots * (y - design.forward(design.adjoint(roots * c) / squared_scales))
+        c = c + equations.solve(_change(missed - alpha * (c - null * (null.mT @ c))))
+    return coef + _change(design.adjoint(roots * c) / squared_scales)
 
 
 def _change(values: Tensor) -> Tensor:

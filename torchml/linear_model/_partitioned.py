@@ -1,7 +1,7 @@
-"""Digest Dask data where its partitions are."""
+"""Summarise Dask data where its partitions are."""
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from torchml._dask.partitions import Labels, require_weight
 from torchml._dask.survey import read_partitions
@@ -9,35 +9,32 @@ from torchml._dask.tasks import compute, map_lazily, merge_lazily
 from torchml._inputs import Schema
 from torchml.linear_model._base import naming_columns
 from torchml.linear_model._data import Data, read_training
-from torchml.linear_model._rows import Rows
-from torchml.linear_model._solve import Digest, digest_rows
+from torchml.linear_model._solvers.rows import Rows
+from torchml.linear_model._stream import Stream
+
+# The data, with its shapes and dtypes but none of its rows, and the stream of those rows.
+Part = tuple[Data, Stream]
 
 
-class Digested(NamedTuple):
-    outline: Data  # with the shapes and dtypes of the data, but none of its rows
-    digest: Digest
-
-
-def digest_partitions(X: Any, y: Any, sample_weight: Any, fit_intercept: bool) -> Digested:
+def stream_partitions(X: Any, y: Any, sample_weight: Any, fit_intercept: bool) -> Part:
     schema, partitions = read_partitions(X, y, sample_weight)
-    parts = map_lazily(partial(_digest, schema, fit_intercept), *partitions)
+    parts = map_lazily(partial(_read, schema, fit_intercept), *partitions)
     whole = compute(merge_lazily(_merge, parts))
     require_weight(whole is not None)
     return whole
 
 
-def _digest(
-    schema: Schema, fit_intercept: bool, X: Any, labels: Labels, span: range
-) -> Digested | None:
+def _read(schema: Schema, fit_intercept: bool, X: Any, labels: Labels, span: range) -> Part | None:
     if labels.weights is not None and not labels.weights.any():
         return None
-    rows = read_training(X, labels.y, labels.weights, schema).rows
+    data = read_training(X, labels.y, labels.weights, schema)
     with naming_columns(schema):
-        digest = digest_rows(rows, fit_intercept, seed=span.start)
-    return Digested(Data(schema, labels.target, Rows(rows.X[:0].copy(), rows.y[:0].copy())), digest)
+        stream = Stream.of(data.rows, fit_intercept, span.start)
+    no_rows = Rows(data.rows.X[:0].copy(), data.rows.y[:0].copy())
+    return data._replace(target=labels.target, rows=no_rows), stream
 
 
-def _merge(first: Digested | None, second: Digested | None) -> Digested | None:
+def _merge(first: Part | None, second: Part | None) -> Part | None:
     if first is None or second is None:
         return first or second
-    return first._replace(digest=first.digest.merge(second.digest))
+    return first[0].including(second[0].ends, second[0].categories), first[1].merge(second[1])

@@ -2,15 +2,18 @@
 
 from typing import Any, Self
 
+import numpy as np
+
 from torchml._inputs import is_dask
 from torchml._io.state import Fitted
-from torchml.linear_model._algebra import beside
+from torchml._torch.transforms import needs_derivatives, refuse_transforms
 from torchml.linear_model._base import LinearModel, naming_columns
-from torchml.linear_model._data import Data, read_alpha, read_training
-from torchml.linear_model._fitting import needs_gradients, solve_rows, tie_to_inputs
-from torchml.linear_model._partitioned import digest_partitions
-from torchml.linear_model._solve import Digest, can_bear, digest_rows, solve_digest
-from torchml.linear_model._state import moved_beside
+from torchml.linear_model._data import Data, indicator_columns, read_alpha, read_training
+from torchml.linear_model._fitting import fit_rows, tie_to_inputs
+from torchml.linear_model._partitioned import stream_partitions
+from torchml.linear_model._solvers.algebra import Array, convert
+from torchml.linear_model._solvers.direct import Settings, has_digits_for
+from torchml.linear_model._stream import Stream
 
 
 class Ridge(LinearModel):
@@ -61,7 +64,7 @@ class Ridge(LinearModel):
         self.copy_X = copy_X
         self.solver = solver
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, clusters: Any = None) -> Self:
         """Fit the model. If this fails or is interrupted, the model stays as it was.
 
         Parameters
@@ -73,6 +76,9 @@ class Ridge(LinearModel):
             The targets.
         sample_weight : array-like of shape (..., rows), optional
             Factors of the squared errors. Rows of weight zero are padding.
+        clusters : array-like of shape (rows,), optional
+            A label that related rows share, such as a patient's visits. They are held out
+            together, so quantiles and intervals are for rows of new clusters. `weight` is the same.
 
         Returns
         -------
@@ -80,16 +86,18 @@ class Ridge(LinearModel):
             This model.
         """
         if is_dask(X):
+            if clusters is not None:
+                raise TypeError("clusters cannot be used with a Dask X. Pass X.compute().")
             return self._fit_partitions(X, y, sample_weight)
-        settings, data = self._settings(), read_training(X, y, sample_weight)
+        settings, data = self._settings(), read_training(X, y, sample_weight, clusters=clusters)
         alpha, given = read_alpha(self.alpha, data), (X, y, sample_weight, self.alpha)
-        if differentiable := needs_gradients(*given):
+        if differentiable := needs_derivatives(*given):
             data = data.for_backward()
         with naming_columns(data.schema):
-            solution, digest = solve_rows(data.rows, alpha, settings)
+            solutions, errors, stream = fit_rows(data, alpha, settings)
         if differentiable:
-            solution = tie_to_inputs(solution, data, alpha, settings, given)
-        return self._keep(X, data, solution, digest=digest)
+            solutions = tie_to_inputs(solutions, data.rows, alpha, settings, given)
+        return self._keep(X, data, solutions, errors, stream=stream)
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rows. `weight` becomes that of one `fit` on all rows so far, without gradients.
@@ -108,43 +116,48 @@ class Ridge(LinearModel):
         if settings.solver == "cg":
             raise ValueError("solver='cg' needs all rows at once. Use fit, or another solver.")
         data = read_training(X, y, sample_weight, None if fitted is None else fitted.schema)
-        alpha = beside(data.rows.y, read_alpha(self.alpha, data))
-        earlier = None if fitted is None else _earlier_rows(fitted, data, settings.fit_intercept)
-        if earlier is not None and not can_bear(earlier.summary, alpha, settings):
-            raise ValueError(
-                "The summary that fit kept is too coarse for so small an alpha. "
-                "Use partial_fit from the start."
-            )
+        refuse_transforms("partial_fit", X, y, sample_weight, self.alpha)
+        alpha, earlier = convert(read_alpha(self.alpha, data), data.rows.y), None
+        if fitted is not None:
+            earlier = _earlier_rows(fitted, data, alpha, settings)
+            data = data.including(fitted.ends, fitted.state.categories)
         with naming_columns(data.schema):
-            seed = 0 if earlier is None else earlier.sample.n_rows
-            digest = digest_rows(data.rows, settings.fit_intercept, seed)
-        if earlier is not None:
-            digest = earlier.merge(digest)
-        solution, digest = solve_digest(digest, alpha, settings)
-        return self._keep(X, data, solution, digest=digest, streaming=True)
+            stream = Stream.of(data.rows, settings.fit_intercept, earlier.n_rows if earlier else 0)
+        stream = stream if earlier is None else earlier.merge(stream)
+        solutions, errors = stream.solve(alpha, settings, indicator_columns(data.schema))
+        return self._keep(X, data, solutions, errors, stream=stream, streaming=True)
 
     def _fit_partitions(self, X: Any, y: Any, sample_weight: Any) -> Self:
         settings = self._settings()
         if settings.solver == "cg":
             raise ValueError("solver='cg' needs all rows at once. Use another for a Dask X.")
-        if needs_gradients(y, sample_weight, self.alpha):
+        if needs_derivatives(y, sample_weight, self.alpha):
             raise ValueError("No gradients flow with a Dask X: detach alpha, y and sample_weight.")
-        data, digest = digest_partitions(X, y, sample_weight, settings.fit_intercept)
-        solution, digest = solve_digest(digest, read_alpha(self.alpha, data), settings)
-        return self._keep(X, data, solution, digest=digest)
+        data, stream = stream_partitions(X, y, sample_weight, settings.fit_intercept)
+        alpha = read_alpha(self.alpha, data)
+        solutions, errors = stream.solve(alpha, settings, indicator_columns(data.schema))
+        return self._keep(X, data, solutions, errors, stream=stream)
 
 
-def _earlier_rows(fitted: Fitted, data: Data, fit_intercept: bool) -> Digest:
-    """Return the digest of the rows fitted so far, if the new ones can join them."""
+@np.errstate(all="ignore")
+def _earlier_rows(fitted: Fitted, data: Data, alpha: Array, settings: Settings) -> Stream:
+    """Return the stream of the rows fitted so far, if the new ones can join them."""
     state, before, now = fitted.state, fitted.target, data.target
-    if state.digest is None:
+    if state.stream is None:
         raise ValueError(
             "partial_fit cannot continue this model: fit keeps no summary of large wide X, with "
-            "conjugate gradients, or in copies and saved files. Use partial_fit from the start."
+            "clusters or conjugate gradients, or in copies and saved files. Use partial_fit from "
+            "the start."
         )
-    if state.has_intercept != fit_intercept:
+    if state.has_intercept != settings.fit_intercept:
         raise ValueError("fit_intercept must not change between calls of partial_fit.")
     same_outputs = (before.n_outputs, before.flat) == (now.n_outputs, now.flat)
     if not same_outputs or state.exact.shape[:-2] != data.rows.y.shape[:-2]:
         raise ValueError("y must have the same tasks and outputs in every call of partial_fit.")
-    return moved_beside(data.rows.y, state.digest)
+    stream = state.stream.convert(data.rows.y)
+    if not has_digits_for(stream.summary, alpha, settings.normalize):
+        raise ValueError(
+            "The summary that fit kept is too coarse for so small an alpha. "
+            "Use partial_fit from the start."
+        )
+    return stream

@@ -3,16 +3,15 @@
 from typing import Any, Self
 
 import numpy as np
+import torch
 
-from torchml._inputs import as_numbers, check_flag
-from torchml.linear_model._algebra import beside, to_numpy
+from torchml._inputs import as_numbers, check_flag, check_option
+from torchml._torch.devices import result_dtype
+from torchml._torch.transforms import needs_derivatives
 from torchml.linear_model._base import LinearModel, naming_columns
 from torchml.linear_model._data import read_training
-from torchml.linear_model._fitting import needs_gradients, solve_rows, tie_to_inputs
-from torchml.linear_model._rows import Rows
-from torchml.linear_model._selection import dense_equivalent, leave_one_out_errors
-from torchml.linear_model._solve import Settings, summarise
-from torchml.linear_model._summary import Summary
+from torchml.linear_model._fitting import fit_rows, tie_to_inputs
+from torchml.linear_model._selection import alphas_for, held_out_scores
 
 
 class RidgeCV(LinearModel):
@@ -23,8 +22,9 @@ class RidgeCV(LinearModel):
 
     Parameters
     ----------
-    alphas : sequence of float, default=(0.1, 1.0, 10.0)
-        The penalties to try, all positive.
+    alphas : "auto" or sequence of float, default="auto"
+        The penalties to try, all positive. "auto" tries three to a decade, over the range in which
+        they matter to columns of the sizes in `X`.
     fit_intercept, normalize, copy_X, solver
         As in `Ridge`.
     alpha_per_target : bool, default=False
@@ -35,7 +35,7 @@ class RidgeCV(LinearModel):
     alpha_ : float, ndarray or Tensor
         The alpha chosen: one per task, and per output with `alpha_per_target`.
     best_score_ : float, ndarray or Tensor
-        Minus the mean over rows of weight times squared leave-one-out error, at `alpha_`.
+        Minus the mean over rows of weight times squared held-out error, at `alpha_`.
     weight, coef_, intercept_
         As in `Ridge`.
     """
@@ -43,7 +43,7 @@ class RidgeCV(LinearModel):
     def __init__(
         self,
         *,
-        alphas: Any = (0.1, 1.0, 10.0),
+        alphas: Any = "auto",
         fit_intercept: bool = False,
         normalize: bool = False,
         copy_X: bool = True,
@@ -58,13 +58,16 @@ class RidgeCV(LinearModel):
         self.solver = solver
         self.alpha_per_target = alpha_per_target
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, clusters: Any = None) -> Self:
         """Choose alpha and fit. If this fails or is interrupted, the model stays as it was.
 
         Parameters
         ----------
         X, y, sample_weight
             As in `Ridge.fit`. A row is left out with its whole weight.
+        clusters : array-like of shape (rows,), optional
+            A label that related rows share. Ten folds of whole clusters then take the place of
+            leaving out one row, for alpha and for quantiles and intervals.
 
         Returns
         -------
@@ -73,19 +76,22 @@ class RidgeCV(LinearModel):
         """
         settings, alphas = self._settings(), _check_alphas(self.alphas)
         per_target = check_flag(self.alpha_per_target, "alpha_per_target")
-        data = read_training(X, y, sample_weight)
-        if differentiable := needs_gradients(X, y, sample_weight):
+        data = read_training(X, y, sample_weight, clusters=clusters)
+        if differentiable := needs_derivatives(X, y, sample_weight):
             data = data.for_backward()
+        alphas = alphas_for(data.rows, settings) if alphas is None else alphas[None]
         with naming_columns(data.schema):
-            errors, summary = _errors_of(alphas, data.rows, settings)
-            errors = errors if per_target else errors.mean(-1, keepdims=True)
-            alpha = alphas[errors.argmin(-2, keepdims=True)]
-            solution, _ = solve_rows(data.rows, alpha, settings, summary)
+            scores, summary = held_out_scores(data.rows, data.clusters, alphas, settings)
+            scores = scores if per_target else scores.mean(-1, keepdims=True)
+            best = scores.argmin(-2, keepdims=True)
+            alpha = np.take_along_axis(np.broadcast_to(alphas.mT, scores.shape), best, -2)
+            solutions, errors, _ = fit_rows(data, alpha, settings, summary)
         if differentiable:
-            solution = tie_to_inputs(solution, data, alpha, settings, (X, y, sample_weight, None))
+            given = X, y, sample_weight, None
+            solutions = tie_to_inputs(solutions, data.rows, alpha, settings, given)
         outputs = slice(None) if per_target and not data.target.flat else 0
-        selection = {"alpha": alpha[..., 0, outputs], "score": (-errors.min(-2))[..., outputs]}
-        return self._keep(X, data, solution, selection=selection)
+        selection = {"alpha": alpha[..., 0, outputs], "score": (-scores.min(-2))[..., outputs]}
+        return self._keep(X, data, solutions, errors, selection=selection)
 
     @property
     def alpha_(self) -> Any:
@@ -102,24 +108,17 @@ class RidgeCV(LinearModel):
         values = fitted.state.selection[name].copy()
         if values.ndim == 0:
             return float(values)
-        return beside(fitted.buffers["weight"], values) if fitted.state.from_tensor else values
+        if not fitted.state.from_tensor:
+            return values
+        device = fitted.buffers["weight"].device
+        return torch.from_numpy(values).to(result_dtype(device, double=True)).to(device)
 
 
-def _check_alphas(alphas: Any) -> np.ndarray:
+def _check_alphas(alphas: Any) -> np.ndarray | None:
+    if isinstance(alphas, str):
+        check_option(alphas, "alphas", ("auto",))
+        return None
     values = np.atleast_1d(as_numbers(alphas, "alphas")).astype(np.float64)
     if values.ndim != 1 or not values.size or not ((values > 0) & (values < np.inf)).all():
         raise ValueError(f"alphas must be a sequence of positive finite numbers, got {alphas!r}.")
     return values
-
-
-def _errors_of(
-    alphas: np.ndarray, rows: Rows, settings: Settings
-) -> tuple[np.ndarray, Summary | None]:
-    """Return the errors (..., alphas, outputs), and a summary if the final fit can use it."""
-    if settings.solver == "cg":
-        settings = settings._replace(solver="auto")  # Leaving rows out takes a factorisation.
-    if rows.is_sparse and rows.is_wide:
-        dense = dense_equivalent(rows, settings)
-        return _errors_of(alphas, dense, settings._replace(normalize=False))[0], None
-    errors, summary = leave_one_out_errors(rows, summarise(rows, settings), alphas, settings)
-    return to_numpy(errors), summary

@@ -1,72 +1,163 @@
-"""Exact leave-one-out errors of many alphas, from one factorisation."""
+"""Choose RidgeCV's alpha: the held-out errors of many alphas come from one factorisation."""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from torchml.linear_model._algebra import EPSILON, Array, beside, full, namespace, nonzero
-from torchml.linear_model._design import Design
-from torchml.linear_model._dual import dual_factor
-from torchml.linear_model._rows import Rows, require_finite
-from torchml.linear_model._solve import Factorised, Settings, factorise
-from torchml.linear_model._summary import Summary
+from torchml._core.validation.folds import MOST_HELD_OUT
+from torchml.linear_model._errors.refitting import fold_masks
+from torchml.linear_model._errors.sampling import draw_positions
+from torchml.linear_model._solvers.algebra import (
+    EPSILON,
+    Array,
+    convert,
+    full,
+    namespace,
+    nonzero,
+    to_numpy,
+)
+from torchml.linear_model._solvers.design import Design
+from torchml.linear_model._solvers.direct import Settings, factorise, summarise
+from torchml.linear_model._solvers.kernel import null_vector, project_out, to_coefficients
+from torchml.linear_model._solvers.rows import Rows, require_finite
+from torchml.linear_model._solvers.summary import Summary
 
 _LARGE_COLUMN = 1e4
+_ALPHAS_PER_DECADE = 3
 
 
 @np.errstate(all="ignore")
-def leave_one_out_errors(
-    rows: Rows, summary: Summary, alphas: np.ndarray, settings: Settings
-) -> tuple[Array, Summary]:
-    """Return mean weighted squared errors (..., alphas, outputs), and the summary that served."""
-    least = float(alphas.min())
-    found = factorise(summary, full(rows.y, (1, 1), least), settings, rows)
-    if found.factor.dual_root is not None:
-        # Wide rows have leverages near 1, whose distance from 1 only the dual form can tell.
-        factor = dual_factor(rows, found.summary, found.factor.dual_root)
-        found = found._replace(factor=factor, dual=True)
-    # The factor turns the equations at the least alpha into the identity. One rotation then makes
-    # the penalty diagonal as well, and with it the equations at every other alpha.
-    xp, root = namespace(rows.y), found.factor.root
-    penalised = root if found.dual else root * found.penalty.units.mT
-    _, values, rotation = xp.linalg.svd(penalised, full_matrices=False)
-    shrink = 1 / (1 + values[..., None] ** 2 * beside(root, alphas - least))
-    basis, rotated = root @ rotation.mT, rotation @ found.factor.rotated
-    if found.dual:
-        # The dual solution over the diagonal of its inverse is the weighted error itself.
-        zeros, ones = full(root, rows.y.shape, 0.0), full(root, rows.all_weights().shape, 1.0)
-        errors = _squared_errors(basis, shrink, rotated, zeros, nonzero(basis**2 @ shrink), ones)
-    else:
-        errors = sum(_primal_errors(part, found, basis, shrink, rotated) for part in rows.chunks())
-    return errors / (rows.all_weights() > 0).sum(axis=-2, keepdims=True), found.summary
+def alphas_for(rows: Rows, settings: Settings) -> np.ndarray:
+    """Return alphas (..., 1, k), from one that shrinks no column to one that shrinks all to 0.
+
+    Alpha halves the coefficient of a lone column when it equals the column's sum of squares.
+    """
+    some = rows.at(draw_positions(rows)[0])
+    weights = some.all_weights()
+    squares = Design(some.X, weights, settings.fit_intercept).squares
+    total = rows.all_weights().sum(axis=-2, keepdims=True)
+    squares = to_numpy(squares * (total / weights.sum(axis=-2, keepdims=True)))
+    varies = squares > 0
+    squares = np.where(varies & (not settings.normalize), squares, 1.0).clip(1e-280, 1e280)
+    varies |= ~varies.any(axis=-2, keepdims=True)
+    # Of more columns than rows, the smallest add no direction of their own.
+    largest = np.sort(np.where(varies, -squares, 0), axis=-2)[..., : rows.X.shape[-2], :]
+    least = -1e-6 * largest.max(axis=-2, keepdims=True, where=largest < 0, initial=-np.inf)
+    most = 1e3 * squares.sum(axis=-2, keepdims=True, where=varies)
+    # On a fixed grid, alpha does not move with X, so gradients at that alpha are the true ones.
+    first, last = (np.round(np.log10(end) * _ALPHAS_PER_DECADE) for end in (least, most))
+    steps = np.minimum(first + np.arange((last - first).max() + 1), last)
+    return 10 ** (steps / _ALPHAS_PER_DECADE)
 
 
-def _primal_errors(
-    rows: Rows, found: Factorised, basis: Array, shrink: Array, rotated: Array
-) -> Array:
-    summary = found.summary
-    whitened = (rows.X - summary.x_mean.origin) @ basis
-    whitened -= summary.x_mean.offset @ basis
-    leverage = (whitened * whitened) @ shrink
-    leverage += summary.centred / summary.total
-    slack = 1 - (leverage if rows.weights is None else leverage * rows.weights)
-    y = summary.y_mean.centre(rows.y)
-    return _squared_errors(whitened, shrink, rotated, y, slack.clip(EPSILON), rows.all_weights())
+@np.errstate(all="ignore")
+def held_out_scores(
+    rows: Rows, clusters: np.ndarray | None, alphas: np.ndarray, settings: Settings
+) -> tuple[np.ndarray, Summary | None]:
+    """Return mean weighted squared errors (..., k, outputs) for alphas (..., 1, k).
+
+    Also return a summary of the rows, if the final fit can use it.
+    """
+    if settings.solver == "cg":
+        settings = settings._replace(solver="auto")  # Trying many alphas takes a factorisation.
+    if rows.is_sparse and rows.is_wide:
+        dense, plain = _dense_equivalent(rows, settings), settings._replace(normalize=False)
+        return held_out_scores(dense, clusters, alphas, plain)[0], None
+    if clusters is not None:
+        return _scores_by_cluster(rows, clusters, alphas, settings), None
+    path, count = _Path.of(rows, alphas, settings), (rows.all_weights() > 0).sum(-2)[..., None]
+    return to_numpy(path.leave_one_out_squares(rows) / count), path.summary
 
 
-def _squared_errors(
-    whitened: Array, shrink: Array, rotated: Array, y: Array, slack: Array, weights: Array
-) -> Array:
-    """Sum weights * ((whitened @ (shrink * rotated) - y) / slack)² over rows."""
-    xp, sums = namespace(whitened), []
-    for output in range(rotated.shape[-1]):
-        errors = whitened @ (shrink * rotated[..., output, None])
-        errors -= y[..., output, None]
-        errors /= slack
-        errors *= errors
-        sums.append((weights.mT @ errors).mT)
-    return xp.concatenate(sums, axis=-1)
+def _scores_by_cluster(
+    rows: Rows, clusters: np.ndarray, alphas: np.ndarray, settings: Settings
+) -> np.ndarray:
+    masks, weights = fold_masks(rows, clusters, MOST_HELD_OUT), rows.all_weights()
+    if not masks:
+        raise ValueError("clusters has only one label with weight, so none can be held out.")
+    # A fold may be singular where the whole table is not.
+    settings, sums = settings._replace(solver="auto"), 0.0
+    for mask in masks:
+        path = _Path.of(rows._replace(weights=weights * ~mask), alphas, settings)
+        held_out = rows.at(convert(np.flatnonzero(to_numpy(mask))[:, None], rows.y))
+        sums = sums + path.held_out_squares(held_out)
+    return to_numpy(sums / sum(mask.sum() for mask in masks))
 
 
-def dense_equivalent(rows: Rows, settings: Settings) -> Rows:
+class _Path(NamedTuple):
+    """The solutions at all alphas: number j is `basis @ (shrink[:, j] * rotated)`.
+
+    With `by_kernel`, those are the weights c of the rows, not the coefficients.
+    """
+
+    summary: Summary
+    scales: Array
+    by_kernel: bool
+    basis: Array
+    shrink: Array
+    rotated: Array
+
+    @classmethod
+    def of(cls, rows: Rows, alphas: np.ndarray, settings: Settings) -> "_Path":
+        least = alphas.min(axis=-1, keepdims=True)
+        summary = summarise(rows, settings)
+        solution, summary = factorise(summary, convert(least, rows.y), settings, rows)
+        # Wide rows have leverages near 1, whose distance from 1 only the kernel can tell.
+        if by_kernel := solution.kernel_root is not None:
+            null = null_vector(rows.all_weights(), summary.centred)
+            root = penalised = project_out(null, solution.kernel_root)
+            rotated = root.mT @ summary.right
+        else:
+            root, rotated = solution.root, solution.rotated
+            penalised = root * solution.scales.mT
+        # The root turns the equations at the least alpha into the identity. One rotation then
+        # makes the penalty diagonal as well, and with it the equations at every other alpha.
+        _, values, rotation = namespace(root).linalg.svd(penalised, full_matrices=False)
+        shrink = 1 / (1 + values[..., None] ** 2 * convert(alphas - least, root))
+        basis = root @ rotation.mT
+        return cls(summary, solution.scales, by_kernel, basis, shrink, rotation @ rotated)
+
+    def leave_one_out_squares(self, rows: Rows) -> Array:
+        """Sum the weighted squared errors of the fitted rows, each left out in turn."""
+        if self.by_kernel:
+            # c over the diagonal of the inverse kernel is the weighted error itself.
+            zeros, ones = full(rows.y, rows.y.shape, 0.0), 1 + 0 * rows.all_weights()
+            return self._sum_squares(self.basis, zeros, ones, nonzero(self.basis**2 @ self.shrink))
+        return sum(self._leave_out_chunk(chunk) for chunk in rows.chunks())
+
+    def held_out_squares(self, rows: Rows) -> Array:
+        """Sum the weighted squared errors of rows that were not fitted."""
+        basis, (x_mean, y_mean) = self.basis, (self.summary.x_mean, self.summary.y_mean)
+        if self.by_kernel:
+            basis = to_coefficients(basis, self.summary.left, self.scales)
+        return sum(
+            self._sum_squares(x_mean.centre(c.X) @ basis, y_mean.centre(c.y), c.all_weights(), 1.0)
+            for c in rows.chunks()
+        )
+
+    def _leave_out_chunk(self, rows: Rows) -> Array:
+        summary = self.summary
+        whitened = (rows.X - summary.x_mean.origin) @ self.basis
+        whitened -= summary.x_mean.offset @ self.basis
+        leverage = (whitened * whitened) @ self.shrink
+        leverage += summary.centred / summary.total
+        slack = 1 - (leverage if rows.weights is None else leverage * rows.weights)
+        y = summary.y_mean.centre(rows.y)
+        return self._sum_squares(whitened, y, rows.all_weights(), slack.clip(EPSILON))
+
+    def _sum_squares(self, whitened: Array, y: Array, weights: Array, slack: Array) -> Array:
+        """Sum weights * ((whitened @ (shrink * rotated) - y) / slack)² over rows."""
+        sums = []
+        for output in range(y.shape[-1]):
+            errors = whitened @ (self.shrink * self.rotated[..., output, None])
+            errors -= y[..., output, None]
+            errors /= slack
+            errors *= errors
+            sums.append((weights.mT @ errors).mT)
+        return namespace(whitened).concatenate(sums, axis=-1)
+
+
+def _dense_equivalent(rows: Rows, settings: Settings) -> Rows:
     """Replace wide sparse X by at most 2n + 1 dense columns with the same kernel."""
     require_finite(rows.X)
     X = rows.X

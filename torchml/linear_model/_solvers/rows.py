@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from torchml.linear_model._algebra import Array, as_float64, full, namespace, take
+from torchml.linear_model._solvers.algebra import Array, as_float64, full, namespace, take
 
 CHUNK_VALUES = 2**17
 

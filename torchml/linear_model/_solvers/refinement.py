@@ -7,10 +7,10 @@ exact in float64; the rest is a millionth as large, and so is its rounding error
 
 from functools import reduce
 
-from torchml.linear_model._algebra import Array, column_peaks, namespace, nonzero
-from torchml.linear_model._factor import Factor, Penalty
-from torchml.linear_model._rows import Rows
-from torchml.linear_model._summary import Summary
+from torchml.linear_model._solvers.algebra import Array, column_peaks, namespace, nonzero, two_sum
+from torchml.linear_model._solvers.rows import Rows
+from torchml.linear_model._solvers.solution import Solution
+from torchml.linear_model._solvers.summary import Summary
 
 _HEAD_BITS = 19  # Two heads and a sum of 2**14 terms fit in 53 bits.
 _EXACT_TERMS = 2**14
@@ -18,21 +18,21 @@ _MAX_STEPS = 6
 _SETTLED = 1e-7  # A step this small leaves an error of about its square.
 
 
-def refine(rows: Rows, summary: Summary, penalty: Penalty, factor: Factor) -> tuple[Array, Array]:
+def refine(rows: Rows, summary: Summary, solution: Solution, alpha: Array) -> tuple[Array, Array]:
     """Return the coefficients and intercept, corrected for as long as the corrections shrink."""
     xp, norms = namespace(rows.y), summary.norms().mT
     grid = _grid(reduce(xp.maximum, (_reach(chunk, summary) for chunk in rows.chunks())))
     origin = xp.round(summary.x_mean.value / grid) * grid
     offset = (summary.x_mean.origin - origin) + summary.x_mean.offset
-    coef = factor.solution
+    coef, penalty = solution.coef, (alpha**0.5 * solution.scales).mT
     level = summary.y_mean.value - offset @ coef  # The prediction at `origin`.
     best = candidate = coef, summary.intercept(coef)
     last_size = float("inf")
     for _ in range(_MAX_STEPS):
         sums = _residual_sums(rows, origin, grid, coef, level)
         slope, drift = sums[..., 1:, :], sums[..., :1, :] * summary.centred
-        slope = slope - offset.mT * drift - penalty.roots.mT * (penalty.roots.mT * coef)
-        step = factor.root @ (factor.root.mT @ slope)
+        slope = slope - offset.mT * drift - penalty * (penalty * coef)
+        step = solution.root @ (solution.root.mT @ slope)
         size = float((column_peaks(step * norms) / nonzero(column_peaks(coef * norms))).max())
         if not size < last_size / 2:
             break
@@ -41,7 +41,7 @@ def refine(rows: Rows, summary: Summary, penalty: Penalty, factor: Factor) -> tu
         coef, level = coef + step, level + rise
         # A step counts once the next has come out smaller, or if it leaves nothing to correct.
         best, candidate, last_size = candidate, (coef, intercept), size
-        if size < _SETTLED**2 or (size < _SETTLED and factor.condition < 1 / _SETTLED):
+        if size < _SETTLED**2 or (size < _SETTLED and solution.condition < 1 / _SETTLED):
             return candidate
     return best
 
@@ -68,15 +68,15 @@ def _residual_sums(rows: Rows, origin: Array, grid: Array, coef: Array, level: A
             head = xp.round(tail)
             tail -= head
             head -= origin / grid
-            target, lost = _two_sum(part.y, -level)
-            residual, lost_too = _two_sum(target, -(head @ coef_head))
+            target, lost = two_sum(part.y, -level)
+            residual, lost_too = two_sum(target, -(head @ coef_head))
             rest = (lost + lost_too) - (head @ coef_tail + tail @ (coef * grid.mT))
-            residual, rest = (part.all_weights() * term for term in _two_sum(residual, rest))
+            residual, rest = (part.all_weights() * term for term in two_sum(residual, rest))
             residual_head, residual_tail = _split(residual)
             residual_tail += rest
             exact = _with_sum(residual_head, head.mT @ residual_head * grid.mT)
             small = (head.mT @ residual_tail + tail.mT @ residual) * grid.mT
-            total, lost = _two_sum(total, exact)
+            total, lost = two_sum(total, exact)
             error = error + lost + _with_sum(residual_tail, small)
     return total + error
 
@@ -96,10 +96,3 @@ def _split(matrix: Array) -> tuple[Array, Array]:
     grid = _grid(column_peaks(matrix))
     head = namespace(matrix).round(matrix / grid) * grid
     return head, matrix - head
-
-
-def _two_sum(a: Array, b: Array) -> tuple[Array, Array]:
-    """Return a + b and its rounding error (Knuth)."""
-    total = a + b
-    b_part = total - a
-    return total, (a - (total - b_part)) + (b - b_part)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from torchml.linear_model._algebra import (
+from torchml.linear_model._solvers.algebra import (
     EPSILON,
     Array,
     column_norms,
@@ -15,8 +15,9 @@ from torchml.linear_model._algebra import (
     nonzero,
     take,
     triangle,
+    two_sum,
 )
-from torchml.linear_model._rows import Rows, require_finite
+from torchml.linear_model._solvers.rows import Rows, require_finite
 
 _ORIGIN_ROWS = 32
 
@@ -30,6 +31,10 @@ class Mean(NamedTuple):
     @property
     def value(self) -> Array:
         return self.origin + self.offset
+
+    def rounded(self) -> "Mean":
+        """Return the same means, as their nearest floats and what is left."""
+        return Mean(*two_sum(self.origin, self.offset))
 
     def centre(self, matrix: Array) -> Array:
         centred = matrix - self.origin
@@ -57,8 +62,18 @@ class Summary(NamedTuple):
     y_mean: Mean
     borrowed: bool = False
 
+    @property
+    def is_wide(self) -> bool:
+        return self.left.shape[-2] < self.left.shape[-1]
+
     def norms(self) -> Array:
         return diagonal(self.left).clip(0) ** 0.5 if self.squared else column_norms(self.left)
+
+    def scales(self, normalize: bool) -> Array:
+        """Return the factor (..., 1, d) by which the penalty multiplies each coefficient."""
+        if normalize:
+            return nonzero(self.norms())
+        return full(self.total, self.x_mean.origin.shape, 1.0)
 
     def intercept(self, coef: Array) -> Array:
         x, y = self.x_mean, self.y_mean
@@ -93,10 +108,10 @@ class Summary(NamedTuple):
         share = second.total / nonzero(total)
         x_gap, y_gap = first.x_mean.gap_to(second.x_mean), first.y_mean.gap_to(second.y_mean)
         # One more row carries the scatter between the two means.
-        pull = (first.total * share) ** 0.5
+        between = (first.total * share) ** 0.5
         return first._replace(
-            left=xp.concatenate([first.left, second.left, pull * x_gap], axis=-2),
-            right=xp.concatenate([first.right, second.right, pull * y_gap], axis=-2),
+            left=xp.concatenate([first.left, second.left, between * x_gap], axis=-2),
+            right=xp.concatenate([first.right, second.right, between * y_gap], axis=-2),
             total=total,
             x_mean=_merged_mean(first.x_mean, second.x_mean, share),
             y_mean=_merged_mean(first.y_mean, second.y_mean, share),
@@ -108,6 +123,18 @@ class Summary(NamedTuple):
             return self
         both = triangle(namespace(self.left).concatenate([self.left, self.right], axis=-1))
         return self._replace(left=both[..., :width, :width], right=both[..., :width, width:])
+
+    def without_rows(self) -> "Summary":
+        """Return an equivalent summary that tells no more of X than its means and XᵀX do.
+
+        A wide A is the rows themselves, QR can leave a row as it is, and an origin may be a row.
+        """
+        summary = self._replace(x_mean=self.x_mean.rounded(), y_mean=self.y_mean.rounded())
+        if self.squared:
+            return summary
+        scaled = self.left / nonzero(self.norms())
+        axes = namespace(scaled).linalg.eigh(scaled @ scaled.mT)[1].mT
+        return summary._replace(left=axes @ self.left, right=axes @ self.right)
 
 
 def _merged_mean(first: Mean, second: Mean, share: Array) -> Mean:
@@ -147,7 +174,7 @@ def _centre(rows: Rows, centred: bool) -> Summary:
 
 
 def borrow_rows(rows: Rows, centred: bool) -> Summary:
-    """Let wide rows stand for their summary without a copy; the dual solver ends the centring."""
+    """Let wide rows stand for their summary without a copy; the kernel solver ends the centring."""
     origin, weights = _origins(rows, centred)[0], rows.all_weights()
     targets = _centre(rows._replace(X=rows.y), centred)
     left = rows.X - origin if origin.any() else rows.X

@@ -5,7 +5,7 @@ from functools import cached_property
 import torch
 from scipy import sparse
 
-from torchml.linear_model._algebra import Array, as_float64, nonzero, take
+from torchml.linear_model._solvers.algebra import Array, as_float64, nonzero, take
 
 
 class Design:

@@ -30,12 +30,12 @@ def to_numpy(array: Array) -> np.ndarray:
     return array.numpy(force=True) if isinstance(array, torch.Tensor) else array
 
 
-def beside(other: Array, array: Array) -> Array:
-    """Return `array` in the library and on the device of `other`."""
-    if isinstance(other, torch.Tensor):
+def convert(array: Array, like: Array) -> Array:
+    """Return `array` in the library and on the device of `like`."""
+    if isinstance(like, torch.Tensor):
         if isinstance(array, np.ndarray):
             array = np.require(array, requirements="W")  # torch cannot view read-only arrays.
-        return torch.as_tensor(array, device=other.device)
+        return torch.as_tensor(array, device=like.device)
     return to_numpy(array)
 
 
@@ -118,3 +118,10 @@ def invert_triangle(upper: Array) -> Array:
     inverse[bottom, bottom] = invert_triangle(upper[bottom, bottom])
     inverse[top, bottom] = -inverse[top, top] @ upper[top, bottom] @ inverse[bottom, bottom]
     return inverse
+
+
+def two_sum(a: Array, b: Array) -> tuple[Array, Array]:
+    """Return a + b and its rounding error (Knuth)."""
+    total = a + b
+    b_part = total - a
+    return total, (a - (total - b_part)) + (b - b_part)

@@ -1,0 +1,75 @@
+"""Errors on folds, for clusters and for solvers that have no factor to leave one row out of."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from torchml._core.validation.folds import assign_folds
+from torchml.linear_model._errors.held_out import ErrorSet, HeldOutErrors
+from torchml.linear_model._errors.repeats import Repeats, hash_features, look_up, may_matter
+from torchml.linear_model._errors.sampling import draw_positions, sample_size
+from torchml.linear_model._solvers.algebra import Array, convert, take, to_numpy
+from torchml.linear_model._solvers.rows import Rows
+
+# Fits some rows, and returns the coefficients and the intercept.
+Refit = Callable[[Rows], tuple[Array, Array]]
+
+_N_FOLDS = 10  # With as many columns as half the rows, a fit to four fifths is already far worse.
+
+
+def fold_masks(rows: Rows, labels: np.ndarray | None, enough: int) -> list[Array]:
+    """Mark the rows (..., n, 1) of one fold after another, until they hold enough units.
+
+    A unit is a row, or all the rows that share a label.
+    """
+    weights = to_numpy(rows.all_weights())
+    weighted = np.flatnonzero(weights)
+    units = np.arange(len(weighted))
+    if labels is not None:
+        units = np.unique(labels.flat[weighted], return_inverse=True)[1]
+    folds, n_units = np.full(weights.shape, -1), int(units.max()) + 1
+    folds.flat[weighted] = assign_folds(units, _N_FOLDS, np.random.default_rng(0))
+    wanted = min(math.ceil(_N_FOLDS * enough / n_units), _N_FOLDS, n_units) if n_units > 1 else 0
+    return [convert(folds == fold, rows.y) for fold in range(wanted)]
+
+
+def errors_of_clusters(
+    rows: Rows, clusters: np.ndarray, refit: Refit, indicators: list[slice]
+) -> HeldOutErrors:
+    """Hold out whole clusters. A row of a new cluster is new whatever its features."""
+    errors, effects, positions = _measure(rows, clusters, refit, indicators)
+    errors = errors.in_clusters(clusters[to_numpy(positions)[:, 0]])
+    return HeldOutErrors.of(errors).with_unseen(effects)
+
+
+def errors_of_rows(rows: Rows, refit: Refit, indicators: list[slice]) -> HeldOutErrors:
+    """Hold out random rows and, if some are repeats, also all the rows that share features."""
+    any_row, effects, positions = _measure(rows, None, refit, indicators)
+    errors, sample = HeldOutErrors.of(any_row), rows.at(positions)
+    repeats = Repeats.of(rows) if may_matter(rows, sample) else None
+    if repeats is not None and len(repeated := repeats.repeated):
+        new_features, effects, _ = _measure(rows, hash_features(rows.X), refit, indicators)
+        is_repeated = look_up(repeated, hash_features(sample.X))[1][..., None]
+        errors = errors.with_repeats(new_features, is_repeated, repeated)
+    return errors.with_unseen(effects)
+
+
+def _measure(
+    rows: Rows, labels: np.ndarray | None, refit: Refit, indicators: list[slice]
+) -> tuple[ErrorSet, np.ndarray, Array]:
+    """Return some rows' errors, what each set of indicators added, and the rows' positions."""
+    weights, (*tasks, _, width) = rows.all_weights(), rows.X.shape
+    masks = fold_masks(rows, labels, math.prod(tasks) * sample_size(width) // 2)
+    held_out = rows._replace(weights=weights * sum(masks))
+    positions = draw_positions(held_out)[0]
+    sample = held_out.at(positions)
+    errors = np.full(sample.y.shape, np.nan)
+    effects = np.zeros((len(indicators), *errors.shape))
+    for mask in masks:
+        coef, intercept = refit(rows._replace(weights=weights * ~mask))
+        is_in_fold = to_numpy(take(mask, positions, -2))
+        np.copyto(errors, to_numpy(sample.y - sample.X @ coef - intercept), where=is_in_fold)
+        for effect, columns in zip(effects, indicators, strict=True):
+            np.copyto(effect, sample.X[:, columns] @ coef[columns], where=is_in_fold)
+    return ErrorSet(errors, to_numpy(sample.weights)), effects, positions

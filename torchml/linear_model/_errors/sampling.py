@@ -1,0 +1,82 @@
+"""A bounded, mergeable sample of the rows, on which errors are measured."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from torchml.linear_model._errors.repeats import Repeats, may_matter, most_distinct_rows
+from torchml.linear_model._solvers.algebra import Array, convert, namespace, to_numpy
+from torchml.linear_model._solvers.rows import Rows
+
+
+def sample_size(width: int) -> int:
+    """A sampled row costs twice what it does in the fit, so fewer are kept of wide data."""
+    return 2000 if width <= 128 else 1000 if width <= 512 else 500
+
+
+class SampledRows(NamedTuple):
+    """The rows of lowest random priority among `n_rows`, and the repeats among all of those."""
+
+    rows: Rows
+    positions: Array  # (..., m, 1); None once samples are merged
+    priorities: np.ndarray
+    n_rows: int
+    repeats: Repeats | None
+
+    @classmethod
+    def draw(
+        cls, rows: Rows, seed: int = 0, borrow: bool = False, is_part: bool = False
+    ) -> "SampledRows":
+        """Copy some rows, unless all are taken and may be borrowed. Seeds must differ to merge."""
+        count, width = rows.X.shape[-2:]
+        positions, priorities = draw_positions(rows, seed)
+        if positions.shape[-2] < count:
+            chosen = rows.at(positions).part(slice(None))
+        else:
+            X, y, weights = rows.part(slice(None))
+            chosen = Rows(X if borrow else 1 * X, 1 * y, None if weights is None else 1 * weights)
+        # The rows of one part may have their repeats in another.
+        is_wanted = (is_part and count <= most_distinct_rows(width)) or may_matter(rows, chosen)
+        return cls(chosen, positions, priorities, count, Repeats.of(rows) if is_wanted else None)
+
+    def merge(self, other: "SampledRows") -> "SampledRows":
+        parts = [(*part.rows[:2], part.rows.all_weights()) for part in (self, other)]
+        xp = namespace(self.rows.y)
+        both = Rows(*(xp.concatenate(pair, axis=-2) for pair in zip(*parts, strict=True)))
+        priorities = np.concatenate([self.priorities, other.priorities], axis=-1)
+        kept = np.argsort(priorities)[..., : sample_size(both.X.shape[-1])]
+        first, second = self._known_repeats(), other._known_repeats()
+        return SampledRows(
+            both.at(convert(kept[..., None], both.y)),
+            None,
+            np.take_along_axis(priorities, kept, -1),
+            self.n_rows + other.n_rows,
+            first and second and first.merge(second, both),
+        )
+
+    def _known_repeats(self) -> Repeats | None:
+        """Return the totals over all rows, which the sample can give if it holds them all."""
+        if self.repeats is None and self.rows.y.shape[-2] == self.n_rows:
+            return Repeats.of(self.rows)
+        return self.repeats
+
+
+def draw_positions(rows: Rows, seed: int = 0) -> tuple[Array, np.ndarray]:
+    """Choose rows of positive weight at random, or all rows in order if they are few."""
+    shape, size = tuple(rows.y.shape[:-1]), sample_size(rows.X.shape[-1])
+    count, rng = shape[-1], np.random.default_rng(seed)
+    if count > size and rows.weights is None:
+        # The lowest few of `count` uniform priorities can be drawn without the others.
+        positions = np.sort(rng.choice(count, size, replace=False))
+        lowest = -np.expm1(-np.cumsum(rng.exponential(size=size) / (count - np.arange(size))))
+        positions, priorities = (
+            np.tile(row, (*shape[:-1], 1)) for row in (positions, rng.permutation(lowest))
+        )
+    else:
+        priorities = rng.random(count) + (to_numpy(rows.all_weights())[..., 0] == 0)
+        if count > size:
+            positions = np.argpartition(priorities, size)[..., :size].copy()
+            priorities = np.take_along_axis(priorities, positions, -1)
+        else:
+            positions = np.tile(np.arange(count), (*shape[:-1], 1))
+    return convert(positions[..., None], rows.y), priorities
