@@ -291,3 +291,13 @@ def test_padding_is_not_sampled(rng):
     y[~w] = 1e6
     padded, plain = Ridge().fit(X, y, w), Ridge().fit(X[w], y[w])
     assert_allclose(padded.predict_interval(X[:3]), plain.predict_interval(X[:3]))
+
+
+@pytest.mark.parametrize("options", [{}, {"fit_intercept": True}, {"solver": "cg"}])
+def test_rare_categories_do_not_widen_the_intervals_of_known_ones(rng, options):
+    X = shops(rng, 1600, 500)
+    y = rng.normal(0, 30, 500)[X.shop.str[1:].astype(int)] + rng.normal(size=1600)
+    model, known = Ridge(alpha=1e-3, **options).fit(X[:800], y[:800]), X.shop.isin(X.shop[:800])
+    known[:800] = False
+    assert 0.85 < covered(model, X[known], y[known], 0.9) < 0.95
+    assert np.ptp(model.predict_interval(X[:1], 0.9)) < 5.5

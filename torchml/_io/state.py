@@ -180,7 +180,8 @@ def _take_apart(value: Any, path: str) -> tuple[str, dict[str, Any]]:
         return "generator", {"state": value.bit_generator.state}
     if name in MODEL_MODULES and type(value) is _model_class(name):
         parts = {"name": name, "params": value.get_params(deep=False), "fit": value._export_fit()}
-        if buffers := value._users_buffers(persistent_only=True):
+        unsaved = value._non_persistent_buffers_set
+        if buffers := {k: v for k, v in value._users_buffers().items() if k not in unsaved}:
             parts["buffers"] = buffers
         return "model", parts
     if hasattr(value, "to_numpy") and (array := value.to_numpy()).dtype.kind in "fiub":

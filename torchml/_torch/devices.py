@@ -19,3 +19,8 @@ def with_float64(value: Any) -> Any:
 def result_dtype(device: torch.device, double: bool) -> torch.dtype:
     """Return float64 if it is wanted and the device has it, and float32 otherwise."""
     return torch.float64 if double and has_float64(device) else torch.float32
+
+
+def cast(values: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
+    """Return the values in the dtype and on the device of another tensor."""
+    return values.to(like.dtype).to(like.device)  # In one step, MPS would meet float64.

@@ -1,7 +1,6 @@
 """The side of a model that torch, pickle and scikit-learn's `clone` see."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, Self
 
@@ -12,16 +11,10 @@ from sklearn.exceptions import NotFittedError
 
 from torchml._core.saved import fetch, fetch_array
 from torchml._inputs import Schema, Target, check_flag, check_integer, check_levels
-from torchml._io.state import (
-    OUTLINE,
-    Fitted,
-    flatten,
-    read_outline,
-    reading,
-    tensor_names,
-    unflatten,
-)
+from torchml._io.state import Fitted, flatten, reading
+from torchml._torch.devices import cast
 from torchml._torch.ends import EndRules
+from torchml._torch.loading import in_own_tensors, read_fit, undone_on_error
 from torchml._torch.transforms import refuse_transforms
 
 _HEADER = "_header"
@@ -66,13 +59,11 @@ class FittedModule(BaseEstimator, torch.nn.Module):
         self.__dict__.update(_fitted=fitted, _buffers=buffers, _non_persistent_buffers_set=unsaved)
         return self
 
-    def _users_buffers(self, persistent_only: bool = False) -> dict[str, Any]:
-        fitted, unsaved = self._fitted, self._non_persistent_buffers_set
-        buffers, own = (
-            (self._buffers, ()) if fitted is None else (fitted.buffers, fitted.buffer_names)
-        )
-        others = unsaved if persistent_only else own or ()
-        return {name: tensor for name, tensor in buffers.items() if name not in others}
+    def _users_buffers(self) -> dict[str, Any]:
+        if (fitted := self._fitted) is None:
+            return dict(self._buffers)
+        own = fitted.own_buffers()
+        return {name: tensor for name, tensor in fitted.buffers.items() if name not in own}
 
     def _require_fit(self) -> Fitted:
         """Return the current fit. Call this once and keep it: another thread may refit."""
@@ -169,7 +160,7 @@ class FittedModule(BaseEstimator, torch.nn.Module):
         super()._apply(fn, recurse)
         for name, tensor in fitted.own_buffers().items():
             if tensor.dtype != before.buffers[name].dtype:
-                fitted.buffers[name] = _cast(self._exact_buffers(before)[name], like=tensor)
+                fitted.buffers[name] = cast(self._exact_buffers(before)[name], like=tensor)
         return self
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
@@ -187,7 +178,7 @@ class FittedModule(BaseEstimator, torch.nn.Module):
         The arguments and the result are those of `torch.nn.Module.load_state_dict`.
         If it fails, the model stays as it was.
         """
-        with _undone_on_error(self):
+        with undone_on_error(self):
             return super().load_state_dict(state_dict, strict, assign)
 
     def _load_from_state_dict(
@@ -208,49 +199,11 @@ class FittedModule(BaseEstimator, torch.nn.Module):
         given = {k.removeprefix(prefix): v for k, v in state_dict.items() if k.startswith(prefix)}
         assign = local_metadata.get("assign_to_params_buffers", False)
         with reading("state_dict"):
-            needed, fitted = self._read_fit(given, assign)
+            needed, fitted = read_fit(self, given, assign)
         missing_keys.extend(prefix + name for name in needed if name not in given)
         known = {prefix + name for name in needed}
         unexpected_keys[:] = [key for key in unexpected_keys if key not in known]
-        self._commit(fitted if assign else self._in_own_tensors(fitted, self._fitted))
-
-    def _read_fit(self, given: dict[str, Any], assign: bool) -> tuple[list[str], Fitted | None]:
-        """Return the keys that a fit needs, and the fit that those given make."""
-        current = None if OUTLINE in given else flatten(self._export_fit())
-        outline = read_outline(current or given)
-        needed = [OUTLINE, *tensor_names(outline)]
-        tensors = {name: given[name] for name in needed if name in given}
-        if len(tensors) < len(needed):
-            # Arrays of two fits must not mix. So the fit stays, and only its buffers are loaded.
-            if self._fitted is None or not (names := given.keys() & self._fitted.own_buffers()):
-                return needed, self._fitted
-            tensors = (current or flatten(self._export_fit())) | {k: given[k] for k in names}
-            outline = read_outline(tensors)
-        # What was checked must not change afterwards, so even `assign` shares only the buffers.
-        copies = {name: tensor.detach().clone() for name, tensor in tensors.items()}
-        fitted = self._restore_fit(unflatten(outline, copies))
-        if assign and fitted is not None:
-            fitted.buffers.update({name: given[name] for name in fitted.buffers if name in given})
-        return needed, fitted
-
-    def _in_own_tensors(self, loaded: Fitted | None, current: Fitted | None) -> Fitted | None:
-        """Give a loaded fit the dtypes and devices of the current one, and its very buffers."""
-        if loaded is None or current is None or loaded is current:
-            return loaded
-        for new, old in zip(loaded.models, current.models, strict=False):
-            new._commit(new._in_own_tensors(new._fitted, old._fitted))
-        buffers, own = self._exact_buffers(loaded), current.own_buffers()
-        for name in buffers.keys() & own.keys():
-            old, new = own[name], _cast(buffers[name].detach(), like=own[name])
-            if old.shape == new.shape and old.is_leaf and not old.is_inference():
-                old.detach().copy_(new)
-                new = old
-            buffers[name] = new
-        return replace(loaded, buffers=buffers)
-
-
-def _cast(values: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
-    return values.to(like.dtype).to(like.device)  # In one step, MPS would meet float64.
+        self._commit(fitted if assign else in_own_tensors(self, fitted, self._fitted))
 
 
 def _as_leaves(values: dict[str, Any]) -> dict[str, Any]:
@@ -259,22 +212,3 @@ def _as_leaves(values: dict[str, Any]) -> dict[str, Any]:
         name: value.detach() if isinstance(value, torch.Tensor) and value.grad_fn else value
         for name, value in values.items()
     }
-
-
-@contextmanager
-def _undone_on_error(root: FittedModule) -> Iterator[None]:
-    """Put back the fit, and all parameters and buffers with their values."""
-    attributes, fitted = dict(root.__dict__), root._fitted
-    modules = [*root.modules(), *(() if fitted is None else fitted.models)]
-    tables = [(table, dict(table)) for m in modules for table in (m._parameters, m._buffers)]
-    tensors = [t.detach() for _, table in tables for t in table.values() if t is not None]
-    values = [(tensor, tensor.clone()) for tensor in tensors if not tensor.is_inference()]
-    try:
-        yield
-    except BaseException:
-        root.__dict__.update(attributes)
-        for table, before in tables:
-            table.update(before)
-        for tensor, before_values in values:
-            tensor.copy_(before_values)
-        raise

@@ -26,10 +26,11 @@ def deliver(values: Array, X: Any, target: Target, toward: float = 0.0) -> Any:
         shareable = values.flags.writeable and min(values.strides) >= 0
         values = torch.from_numpy(values if shareable else values.copy())
     device = X.device
-    rounded = values.to(result_dtype(device, target.double or X.dtype == torch.float64))
+    dtype = result_dtype(device, target.double or X.dtype == torch.float64)
+    rounded = values if values.dtype == dtype else values.to(dtype)
     if toward and rounded.itemsize < values.itemsize:
         rounded = _step_outward(rounded, values, toward)
-    return rounded.to(device)
+    return rounded if rounded.device == device else rounded.to(device)
 
 
 def deliver_rows(values: Array, X: Any, target: Target, toward: float = 0.0) -> Any:

@@ -27,7 +27,14 @@ from torchml.linear_model._data import (
 from torchml.linear_model._errors.held_out import HeldOutErrors
 from torchml.linear_model._errors.repeats import hash_features, look_up
 from torchml.linear_model._fitting import coefficients
-from torchml.linear_model._solvers.algebra import EPSILON, Array, convert, namespace, to_numpy
+from torchml.linear_model._solvers.algebra import (
+    EPSILON,
+    Array,
+    all_finite,
+    convert,
+    namespace,
+    to_numpy,
+)
 from torchml.linear_model._solvers.direct import Settings
 from torchml.linear_model._solvers.rows import NotFiniteError, require_finite
 from torchml.linear_model._solvers.solution import Solution
@@ -83,7 +90,7 @@ class LinearModel(Model):
         if has_intercept := bool(self.fit_intercept):
             weight = namespace(weight).concatenate([intercept, weight], axis=-2)
         exact = to_numpy(weight).copy()
-        if not np.isfinite(exact).all():
+        if not all_finite(exact):
             raise ValueError("The solution overflows. Rescale X, y or sample_weight.")
         state = LinearState(exact, has_intercept, from_tensor, errors, data.categories, **extras)
         is_double = X.dtype == torch.float64 if from_tensor else data.rows.X.dtype == np.float64
@@ -154,7 +161,7 @@ def _predict(fitted: Fitted, X: Any) -> tuple[Array, Array, Features | None]:
     else:
         (features, matrix), weight = read_matrix(X, fitted.schema), array_weight(fitted)
     mean = multiply(matrix, weight, fitted.state.has_intercept)
-    if not (is_symbolic or namespace(mean).isfinite(mean).all()):
+    if not (is_symbolic or all_finite(mean)):
         with naming_columns(fitted.schema):
             require_finite(matrix)
         raise ValueError("The prediction overflows: X is too large, or weight is not finite.")

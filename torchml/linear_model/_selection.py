@@ -42,7 +42,8 @@ def alphas_for(rows: Rows, settings: Settings) -> np.ndarray:
     varies |= ~varies.any(axis=-2, keepdims=True)
     # Of more columns than rows, the smallest add no direction of their own.
     largest = np.sort(np.where(varies, -squares, 0), axis=-2)[..., : rows.X.shape[-2], :]
-    least = -1e-6 * largest.max(axis=-2, keepdims=True, where=largest < 0, initial=-np.inf)
+    smallest = -largest.max(axis=-2, keepdims=True, where=largest < 0, initial=-np.inf)
+    least = smallest * (1e-3 if rows.is_wide else 1e-6)  # Only tall X can pin every coefficient.
     most = 1e3 * squares.sum(axis=-2, keepdims=True, where=varies)
     # On a fixed grid, alpha does not move with X, so gradients at that alpha are the true ones.
     first, last = (np.round(np.log10(end) * _ALPHAS_PER_DECADE) for end in (least, most))

@@ -2,7 +2,6 @@
 
 import numpy as np
 import torch
-from scipy import sparse
 
 from torchml._io.state import Fitted
 from torchml._torch.devices import with_float64
@@ -58,7 +57,7 @@ def _product(X: Array, coef: Array) -> Array:
     """Multiply in float64: large offsets cancel, and autocast leaves it alone."""
     if isinstance(X, torch.Tensor):
         return X.double() @ coef
-    if sparse.issparse(X):
+    if not isinstance(X, np.ndarray):  # It is sparse.
         return X @ coef if coef.ndim == 2 else X.toarray() @ coef
     if X.dtype == np.float64 or X.size <= CHUNK_VALUES:
         return X @ coef

@@ -41,10 +41,9 @@ class ErrorSet:
         return Errors(self.values, _tempered(errors.weights))
 
     @cached_property
-    def _count(self) -> Any:
-        if self.n_clusters is not None:
-            return self.n_clusters
-        return effective_count(self.distribution.weights.mT)
+    def _count(self) -> np.ndarray:
+        rows = effective_count(self.distribution.weights.mT)
+        return rows if self.n_clusters is None else np.minimum(rows, self.n_clusters)
 
     def bounds(self, below: float, above: float) -> np.ndarray:
         """Return the errors (2, ..., 1, outputs) that leave out these shares of new rows."""
@@ -52,6 +51,10 @@ class ErrorSet:
         low = -RankedScores.of(-values, weights, self._count).bounds(below)
         high = RankedScores.of(values, weights, self._count).bounds(above)
         return np.stack([low, high])[..., None, :]
+
+    def only(self, is_kept: np.ndarray) -> "ErrorSet":
+        """Leave the other rows without weight."""
+        return replace(self, weights=self.all_weights() * is_kept)
 
     def in_clusters(self, clusters: np.ndarray) -> "ErrorSet":
         count = effective_count(self.distribution.weights[:, 0], clusters)
@@ -112,19 +115,26 @@ class HeldOutErrors:
         sets, any_row = {**self.sets, NEW_FEATURES: new_features}, self.sets[ANY_ROW]
         if any_row.values.ndim > 2:  # The tasks of a batch take every row to be new.
             return HeldOutErrors(sets, _NO_DIGESTS)
-        sets[REPEATED_FEATURES] = ErrorSet(any_row.values, is_repeated * any_row.all_weights())
+        sets[REPEATED_FEATURES] = any_row.only(is_repeated)
         return HeldOutErrors(sets, repeated)
 
-    def with_unseen(self, effects: np.ndarray) -> "HeldOutErrors":
-        """Add the errors of the rows with new features, had their categories been unseen.
+    def with_categories(self, effects: np.ndarray, is_known: np.ndarray) -> "HeldOutErrors":
+        """Tell rows with an unseen category from the other rows with new features.
 
-        `effects` (columns of categories, m, outputs) is what each column added to a prediction.
-        Errors that stayed in the rows' order would reveal the categories of each.
+        `effects` (columns of categories, m, outputs) is what each column added to a held-out
+        prediction. `is_known` (m, 1) is whether other rows had all of a row's categories.
         """
+        if not len(effects):
+            return self
         new, sets = self._set(NEW_FEATURES), dict(self.sets)
-        # In the order of `Novelty.unseen_sets`: each column alone, then all.
+        # In the order of `Novelty.unseen_sets`: each column alone, then all. Errors that stayed in
+        # the order of the rows would reveal the categories of each.
         for i, effect in enumerate([*effects, effects.sum(0)] if len(effects) > 1 else effects):
             sets[UNSEEN_CATEGORY + i] = replace(new, values=new.values + effect).unordered()
+        # If nearly every row has a category of its own, those rows are all there is to go by.
+        has_weight = new.all_weights() > 0
+        if has_weight.sum() / 4 <= (is_known & has_weight).sum() < has_weight.sum():
+            sets[NEW_FEATURES] = new.only(is_known)
         return HeldOutErrors(sets, self.repeated)
 
     @property

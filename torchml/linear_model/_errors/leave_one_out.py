@@ -50,7 +50,12 @@ def leave_one_out(
     if not indicators:
         return errors
     effects = [fit.effects(pooled, indicators) for fit in fits]
-    return errors.with_unseen(to_numpy(join_outputs(effects, solutions)))
+    # The weight of each category, which is the sum of its indicator, and of its squares.
+    totals = summary.total * summary.x_mean.value if summary.centred else summary.norms() ** 2
+    own = pooled.all_weights() * (1 + 1e-9)
+    is_alone = [(rows.X[:, c] * (totals[:, c] <= own)).any(axis=1) for c in indicators]
+    is_known = ~np.any(is_alone, axis=0)[:, None]
+    return errors.with_categories(join_outputs(effects, solutions), is_known)
 
 
 class _LeftOut:

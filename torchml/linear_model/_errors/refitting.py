@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -38,38 +39,49 @@ def errors_of_clusters(
     rows: Rows, clusters: np.ndarray, refit: Refit, indicators: list[slice]
 ) -> HeldOutErrors:
     """Hold out whole clusters. A row of a new cluster is new whatever its features."""
-    errors, effects, positions = _measure(rows, clusters, refit, indicators)
-    errors = errors.in_clusters(clusters[to_numpy(positions)[:, 0]])
-    return HeldOutErrors.of(errors).with_unseen(effects)
+    found = _measure(rows, clusters, refit, indicators)
+    errors = found.errors.in_clusters(clusters[to_numpy(found.positions)[:, 0]])
+    return HeldOutErrors.of(errors).with_categories(found.effects, found.is_known)
 
 
 def errors_of_rows(rows: Rows, refit: Refit, indicators: list[slice]) -> HeldOutErrors:
     """Hold out random rows and, if some are repeats, also all the rows that share features."""
-    any_row, effects, positions = _measure(rows, None, refit, indicators)
-    errors, sample = HeldOutErrors.of(any_row), rows.at(positions)
+    found = _measure(rows, None, refit, indicators)
+    errors, sample = HeldOutErrors.of(found.errors), rows.at(found.positions)
     repeats = Repeats.of(rows) if may_matter(rows, sample) else None
     if repeats is not None and len(repeated := repeats.repeated):
-        new_features, effects, _ = _measure(rows, hash_features(rows.X), refit, indicators)
+        found = _measure(rows, hash_features(rows.X), refit, indicators)
         is_repeated = look_up(repeated, hash_features(sample.X))[1][..., None]
-        errors = errors.with_repeats(new_features, is_repeated, repeated)
-    return errors.with_unseen(effects)
+        errors = errors.with_repeats(found.errors, is_repeated, repeated)
+    return errors.with_categories(found.effects, found.is_known)
+
+
+class _Measured(NamedTuple):
+    """Some held-out rows. `HeldOutErrors.with_categories` explains the last two fields."""
+
+    positions: Array
+    errors: ErrorSet
+    effects: np.ndarray
+    is_known: np.ndarray
 
 
 def _measure(
     rows: Rows, labels: np.ndarray | None, refit: Refit, indicators: list[slice]
-) -> tuple[ErrorSet, np.ndarray, Array]:
-    """Return some rows' errors, what each set of indicators added, and the rows' positions."""
+) -> _Measured:
     weights, (*tasks, _, width) = rows.all_weights(), rows.X.shape
     masks = fold_masks(rows, labels, math.prod(tasks) * sample_size(width) // 2)
     held_out = rows._replace(weights=weights * sum(masks))
     positions = draw_positions(held_out)[0]
     sample = held_out.at(positions)
-    errors = np.full(sample.y.shape, np.nan)
+    errors, is_known = np.full(sample.y.shape, np.nan), np.ones(positions.shape, bool)
     effects = np.zeros((len(indicators), *errors.shape))
     for mask in masks:
-        coef, intercept = refit(rows._replace(weights=weights * ~mask))
+        fitted = rows._replace(weights=weights * ~mask)
+        coef, intercept = refit(fitted)
         is_in_fold = to_numpy(take(mask, positions, -2))
         np.copyto(errors, to_numpy(sample.y - sample.X @ coef - intercept), where=is_in_fold)
+        is_absent = (rows.X.T @ fitted.weights == 0) if indicators else np.empty(0)
         for effect, columns in zip(effects, indicators, strict=True):
             np.copyto(effect, sample.X[:, columns] @ coef[columns], where=is_in_fold)
-    return ErrorSet(errors, to_numpy(sample.weights)), effects, positions
+            is_known &= ~is_in_fold | (sample.X[:, columns] @ is_absent[columns] == 0)
+    return _Measured(positions, ErrorSet(errors, to_numpy(sample.weights)), effects, is_known)

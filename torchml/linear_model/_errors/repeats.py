@@ -39,8 +39,7 @@ def may_matter(rows: Rows, sample: Rows) -> bool:
     if rows.X.shape[-2] <= limit:
         return _count_ties(rows) > 0
     # With `limit` distinct rows that each occur twice, so many sampled ones hold about 16 ties.
-    step = max(sample.X.shape[-2] // int(8 * limit**0.5), 1)
-    some = sample.part(slice(None, None, step))
+    some = sample.part(slice(None, None, max(sample.X.shape[-2] // int(8 * limit**0.5), 1)))
     return _count_ties(some) > some.X.shape[-2] ** 2 / (16 * limit)
 
 

@@ -70,7 +70,7 @@ def draw_positions(rows: Rows, seed: int = 0) -> tuple[Array, np.ndarray]:
         positions = np.sort(rng.choice(count, size, replace=False))
         lowest = -np.expm1(-np.cumsum(rng.exponential(size=size) / (count - np.arange(size))))
         positions, priorities = (
-            np.tile(row, (*shape[:-1], 1)) for row in (positions, rng.permutation(lowest))
+            _for_each_task(row, shape) for row in (positions, rng.permutation(lowest))
         )
     else:
         priorities = rng.random(count) + (to_numpy(rows.all_weights())[..., 0] == 0)
@@ -78,5 +78,9 @@ def draw_positions(rows: Rows, seed: int = 0) -> tuple[Array, np.ndarray]:
             positions = np.argpartition(priorities, size)[..., :size].copy()
             priorities = np.take_along_axis(priorities, positions, -1)
         else:
-            positions = np.tile(np.arange(count), (*shape[:-1], 1))
+            positions = _for_each_task(np.arange(count), shape)
     return convert(positions[..., None], rows.y), priorities
+
+
+def _for_each_task(row: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    return row if len(shape) == 1 else np.tile(row, (*shape[:-1], 1))

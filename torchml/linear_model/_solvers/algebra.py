@@ -39,6 +39,12 @@ def convert(array: Array, like: Array) -> Array:
     return to_numpy(array)
 
 
+def all_finite(array: Array) -> bool:
+    if isinstance(array, np.ndarray):  # Counting has less overhead than `all`.
+        return np.count_nonzero(np.isfinite(array)) == array.size
+    return bool(array.isfinite().all())
+
+
 def full(like: Array, shape: tuple[int, ...], value: float) -> Array:
     xp = namespace(like)
     return xp.full(shape, value, dtype=xp.float64, device=like.device)

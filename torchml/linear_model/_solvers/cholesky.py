@@ -2,9 +2,9 @@
 
 from torchml.linear_model._solvers.algebra import (
     Array,
+    all_finite,
     cholesky,
     diagonal,
-    namespace,
     plus_diagonal,
 )
 from torchml.linear_model._solvers.solution import Solution, inverse_root
@@ -28,7 +28,7 @@ def solve_cholesky(
     """
     matrix = plus_diagonal(xx, (alpha**0.5 * scales) ** 2)
     found = inverse_root(cholesky(matrix), diagonal(matrix) + cancelled, max_condition)
-    if found is None or not namespace(xy).isfinite(xy).all():
+    if found is None or not all_finite(xy):
         return None
     root, condition = found
     rotated = root.mT @ xy

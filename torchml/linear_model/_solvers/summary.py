@@ -8,6 +8,7 @@ import numpy as np
 from torchml.linear_model._solvers.algebra import (
     EPSILON,
     Array,
+    all_finite,
     column_norms,
     diagonal,
     full,
@@ -152,7 +153,7 @@ def summarise_roots(rows: Rows, centred: bool) -> Summary:
 
 
 def _centre(rows: Rows, centred: bool) -> Summary:
-    xp, weights = namespace(rows.y), rows.all_weights()
+    weights = rows.all_weights()
     total = weights.sum(axis=-2, keepdims=True)
     heaviest = weights.argmax(-2)[..., None]
 
@@ -161,7 +162,7 @@ def _centre(rows: Rows, centred: bool) -> Summary:
         origin = take(matrix, heaviest, -2) * centred
         moved = matrix - origin
         offset = (weights / nonzero(total)).mT @ moved
-        if not xp.isfinite(offset).all():
+        if not all_finite(offset):
             require_finite(rows.X)
         if centred:
             moved -= offset

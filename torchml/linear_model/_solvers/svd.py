@@ -3,6 +3,7 @@
 from torchml.linear_model._solvers.algebra import (
     EPSILON,
     Array,
+    all_finite,
     column_norms,
     namespace,
     nonzero,
@@ -54,7 +55,7 @@ def _solve_wide(X: Array, y: Array, alpha: Array, scales: Array) -> Solution:
 
 
 def _in_range(matrix: Array) -> Array:
-    if not namespace(matrix).isfinite(matrix).all():
+    if not all_finite(matrix):
         raise ValueError("The equations overflow. Rescale X or sample_weight.")
     return matrix
 
