@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from scipy import sparse
 
+from torchml._core import UNSEEN
 from torchml._core.trees.training import TrainingRows
 from torchml._core.validation.novelty import Novelty
 from torchml._inputs import Features, Schema, Target, as_numbers, check_sample_weight, check_targets
@@ -37,8 +38,10 @@ class Data(NamedTuple):
             return self._replace(ends=ends)
         seen = {}
         for feature, own in self.categories.seen.items():
-            seen[feature] = own | (categories is None or categories.seen[feature])
-            seen[feature][-1] = False  # A category that the first part lacked has no indicator.
+            every_category = np.isin(np.arange(len(own)), range(1, len(own) - 1))
+            seen[feature] = own | (
+                every_category if categories is None else categories.seen[feature]
+            )
         return self._replace(ends=ends, categories=replace(self.categories, seen=seen))
 
     def for_backward(self) -> "Data":
@@ -77,12 +80,23 @@ def read_training(
         if len(shape) > 1:
             raise ValueError("clusters cannot be used with a batch of tasks. Fit each by itself.")
         clusters = read_groups(clusters, shape[0])[1]
-    values, categories = values.reshape(*shape, -1), None
-    if features is not None and not schema.is_numeric and (counts := category_counts(schema)).any():
-        categories = Novelty.of(TrainingRows(features, counts, 0 * counts, values, weights), None)
+    values = values.reshape(*shape, -1)
+    categories = None if schema.is_numeric else _seen_categories(schema, features, values, weights)
     column = None if weights is None else convert(weights[..., None], matrix)
     rows = Rows(matrix, convert(values, matrix), column)
     return Data(schema, target, rows, EndRules.of(values, weights), categories, clusters)
+
+
+def _seen_categories(
+    schema: Schema, features: Any, y: np.ndarray, weights: np.ndarray | None
+) -> Novelty | None:
+    counts = category_counts(schema)
+    if not counts.any():
+        return None
+    # A later part of a stream may have categories that the first lacked. Those stay unseen.
+    is_listed = (features[:, counts > 0] != UNSEEN).all(axis=1)
+    weights = is_listed if weights is None else weights * is_listed
+    return Novelty.of(TrainingRows(features, counts, 0 * counts, y, weights), None)
 
 
 def stays_in_torch(X: Any) -> bool:
