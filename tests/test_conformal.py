@@ -390,3 +390,9 @@ def test_another_librarys_model_pickles_but_is_not_saved(data, tmp_path):
     assert not list(tmp_path.iterdir())
     with pytest.raises(TypeError, match="must be a regressor"):
         ConformalRegressor(LogisticRegression()).fit(*data)
+
+
+def test_a_pipeline_is_not_frozen_into_a_transform(data):
+    model = ConformalRegressor(make_pipeline(StandardScaler(), Ridge()), random_state=0).fit(*data)
+    with pytest.raises(NotImplementedError, match="scikit-learn"):
+        torch.func.jacrev(model.predict)(torch.tensor(data[0][:2]))

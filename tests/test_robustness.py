@@ -4,13 +4,14 @@ from copy import deepcopy
 from functools import cache
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_allclose, assert_array_equal
-from public_models import MODELS, check_sound, predictions
+from public_models import MODELS, check_sound, predictions, table_for
 from scipy import sparse
 
 import torchml as ml
@@ -175,3 +176,18 @@ def test_means_of_the_largest_floats_stay_finite(seed):
     X, y = random.random((60, 2)), random.choice([-LARGEST, 1.0, LARGEST], 60)
     model = MODELS["ExtraTreesRegressor"]().fit(X, y, 10.0 ** random.choice([-30, 0, 0.5], 60))
     assert np.isfinite(model.predict_mean(X)).all()
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_no_call_pairs_rows_that_were_reordered(name):
+    X, y = table_for(name)
+    model, backwards = MODELS[name]().fit(X, y), pd.Series(y)[::-1]
+    for call in (
+        lambda: model.fit(X, backwards),
+        lambda: model.fit(X, y, backwards),
+        lambda: model.fit(X, y, clusters=backwards),
+        lambda: model.score(X, backwards),
+        lambda: model.cdf(X, backwards),
+    ):
+        with pytest.raises(ValueError, match="index labels in another order"):
+            call()

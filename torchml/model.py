@@ -17,6 +17,7 @@ from torchml._dask.partitions import Partitions
 from torchml._dask.scores import score_partitions
 from torchml._inputs import (
     as_numbers,
+    check_aligned,
     check_coverage,
     check_integer,
     check_levels,
@@ -219,6 +220,7 @@ class Model(RegressorMixin, FittedModule):
             if is_dask(y) or np.ndim(y):
                 return predict_lazily_at(self.cdf, X, y)
             return predict_lazily(lambda rows, _: self.cdf(rows, y), X)
+        check_aligned(X, y=y)
         distribution = self._distribution(fitted, X)
         thresholds = _values_for_rows(y, distribution.shape, allow_one=True)
         if np.isnan(thresholds).any():
@@ -279,6 +281,7 @@ class Model(RegressorMixin, FittedModule):
         if is_dask(X):
             partitions = Partitions.align(X, y, sample_weight)
             return score_partitions(self._predict_scored, partitions, fitted.levels)
+        check_aligned(X, y=y, sample_weight=sample_weight)
         predicted = self._predict_scored(X, fitted)
         shape = predicted.shape if fitted.levels is None else predicted.shape[:-1]
         targets = _values_for_rows(y, shape)

@@ -10,6 +10,7 @@ from torchml._inputs import Schema, Target, check_aligned, check_sample_weight, 
 from torchml._inputs.groups import read_groups
 from torchml._io.state import Fitted
 from torchml._torch.ends import EndRules
+from torchml._torch.transforms import refuse_transforms
 
 
 class Training(NamedTuple):
@@ -22,6 +23,7 @@ class Training(NamedTuple):
 
     @classmethod
     def read(cls, X: Any, y: Any, sample_weight: Any, clusters: Any, n_threads: int) -> "Training":
+        refuse_transforms("Fitting", X, y, sample_weight)
         check_aligned(X, y=y, sample_weight=sample_weight, clusters=clusters)
         schema, features = Schema.learn(X)
         targets, target = check_targets(y, features.shape[0])

@@ -14,6 +14,7 @@ from torchml._inputs.arrays import as_array, as_csr, is_sparse
 from torchml._inputs.columns import NUMBER
 from torchml._inputs.schema import read_names
 from torchml._inputs.tables import as_table
+from torchml._torch.transforms import refuse_transforms
 from torchml.model import Model
 
 
@@ -74,4 +75,5 @@ class Inner:
 def _without_torch(values: Any, name: str) -> Any:
     if not isinstance(values, torch.Tensor):
         return values
+    refuse_transforms("A scikit-learn estimator", values)
     return as_csr(values) if is_sparse(values) else as_array(values, name)

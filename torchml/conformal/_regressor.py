@@ -36,6 +36,7 @@ from torchml._inputs.rows import as_rows, take_rows
 from torchml._io.state import Fitted
 from torchml._torch.ends import EndRules
 from torchml._torch.outputs import Array
+from torchml._torch.transforms import refuse_transforms
 from torchml.conformal._inner import Inner
 from torchml.model import Model, Side
 
@@ -113,6 +114,7 @@ class ConformalRegressor(Model):
         ConformalRegressor
             This model.
         """
+        refuse_transforms("Fitting", X, y, sample_weight)
         check_aligned(X, y=y, sample_weight=sample_weight, groups=groups, clusters=clusters)
         # A clone shares tensor parameters with the original.
         inner = Inner(copy.deepcopy(clone(self._checked_model())))
@@ -163,6 +165,7 @@ class ConformalRegressor(Model):
         ConformalRegressor
             This model.
         """
+        refuse_transforms("Calibrating", X, y)
         check_aligned(X, y=y, groups=groups, clusters=clusters)
         inner = Inner(copy.deepcopy(self._checked_model()))
         check_is_fitted(

@@ -52,7 +52,7 @@ class ForestQueries(TreeModel):
             Positions in the training data, heaviest first, and their shares of the predicted
             distribution. Where fewer rows share a leaf with the row, -1 and 0 fill the rest.
         """
-        fitted = self._require_fit()
+        fitted = self._fit_for(X)
         forest, size, positions = (
             fitted.state.forest,
             fitted.state.node_size,
@@ -69,7 +69,7 @@ class ForestQueries(TreeModel):
     @lazy_for_dask
     def leaf_indices(self, X: Any) -> Any:
         """Return the node number (rows, trees) of the leaf that each row reaches in each tree."""
-        fitted = self._require_fit()
+        fitted = self._fit_for(X)
         roots = fitted.state.forest.trees.nodes.roots
         return deliver_indices(self._read_leaves(fitted, X, lambda leaves: leaves - roots), X)
 

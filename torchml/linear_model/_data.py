@@ -10,7 +10,15 @@ from scipy import sparse
 from torchml._core import UNSEEN
 from torchml._core.trees.training import TrainingRows
 from torchml._core.validation.novelty import Novelty
-from torchml._inputs import Features, Schema, Target, as_numbers, check_sample_weight, check_targets
+from torchml._inputs import (
+    Features,
+    Schema,
+    Target,
+    as_numbers,
+    check_aligned,
+    check_sample_weight,
+    check_targets,
+)
 from torchml._inputs.arrays import is_sparse
 from torchml._inputs.groups import read_groups
 from torchml._torch.devices import with_float64
@@ -57,6 +65,7 @@ def read_training(
     """Check training data; X's values are checked as they are summed. Nothing has gradients."""
     refuse_transforms("Fitting")
     check_devices(X, y=y, sample_weight=sample_weight)
+    check_aligned(X, y=y, sample_weight=sample_weight, clusters=clusters)
     X, features = with_float64(X), None
     matrix: Array
     if stays_in_torch(X):
@@ -79,7 +88,7 @@ def read_training(
     if clusters is not None:
         if len(shape) > 1:
             raise ValueError("clusters cannot be used with a batch of tasks. Fit each by itself.")
-        clusters = read_groups(clusters, shape[0])[1]
+        clusters = read_groups(clusters, shape[0], "clusters")[1]
     values = values.reshape(*shape, -1)
     categories = None if schema.is_numeric else _seen_categories(schema, features, values, weights)
     column = None if weights is None else convert(weights[..., None], matrix)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from torchml._inputs import as_numbers, check_integer, check_targets
+from torchml._inputs import as_numbers, check_aligned, check_integer, check_targets
 from torchml.model import Model, Side
 from torchml.plot._canvas import (
     BLUE,
@@ -57,7 +57,7 @@ def intervals(
     """
     check_integer(max_rows, "max_rows", 1)
     low, high = _ends(model, X, coverage, side, output, groups)
-    truth = _targets(model, y, len(low), output)
+    truth = _targets(model, X, y, len(low), output)
     predicted = _column(model.predict(X), output)
     inside = (low <= truth) & (truth <= high)
     spread = np.linspace(0, len(truth) - 1, min(max_rows, len(truth))).round().astype(int)
@@ -115,7 +115,7 @@ def calibration(
     covered, truth = [], None
     for coverage in COVERAGES:
         low, high = _ends(model, X, coverage, side, output, groups)
-        truth = _targets(model, y, len(low), output) if truth is None else truth
+        truth = _targets(model, X, y, len(low), output) if truth is None else truth
         covered.append(np.mean((low <= truth) & (truth <= high)))
     ax = tidy(axes_or_new(ax, 4.8, 4.8), "both")
     asked = np.linspace(0, 1, 101)
@@ -186,7 +186,8 @@ def _ends(
     return _column(low, output), _column(high, output)
 
 
-def _targets(model: Model, y: Any, n_rows: int, output: int) -> np.ndarray:
+def _targets(model: Model, X: Any, y: Any, n_rows: int, output: int) -> np.ndarray:
+    check_aligned(X, y=y)
     targets, target = check_targets(y, n_rows)
     if target.n_outputs != model.n_outputs_:
         raise ValueError(f"y has {target.n_outputs} outputs, not {model.n_outputs_}.")

@@ -152,11 +152,11 @@ class DecisionTreeRegressor(TreeModel):
     @lazy_for_dask
     def leaf_indices(self, X: Any) -> Any:
         """Return the node number of the leaf that each row falls in."""
-        return deliver_indices(_leaves(self._require_fit(), X), X)
+        return deliver_indices(_leaves(self._fit_for(X), X), X)
 
     def decision_path(self, X: Any) -> sparse.csr_matrix:
         """Return a sparse (rows, nodes) matrix that marks the nodes each row passes through."""
-        fitted = self._require_fit()
+        fitted = self._fit_for(X)
         nodes = fitted.state.tree.nodes
         path, offsets = nodes.paths(_leaves(fitted, X))
         marks = np.ones(len(path), np.intp)
