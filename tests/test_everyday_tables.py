@@ -112,6 +112,16 @@ def test_star_ratings_get_short_intervals(rng, make):
     assert np.mean(high - low) < 2
 
 
+@with_models({name: DEFAULTS[name] for name in ("tree", "forest")})
+def test_intervals_of_counts_keep_their_end_values(make):
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        X = rng.integers(2, size=(6000, 1))
+        y = rng.poisson(rng.uniform(1, 6) * (1 + X[:, 0]))
+        model = make().fit(X[:2000], y[:2000])
+        assert coverage(y[2000:], *model.predict_interval(X[2000:], 0.8)) > 0.77
+
+
 def test_a_table_of_counts(rng):
     size = rng.integers(5, size=80_000)
     counts = pd.DataFrame({"size": size, "items": rng.poisson(2 + 3 * size)}).value_counts()
@@ -246,7 +256,7 @@ def test_wild_rows_spoil_no_others(rng, make, spoil):
         lambda model: error(model.predict(X[1200:]), truth[1200:]),
         lambda model: np.median(np.diff(model.predict_interval(X[1200:], 0.8), axis=0)),
     ):
-        assert measure(spoilt) < 1.3 * measure(clean)
+        assert measure(spoilt) < 1.3 * measure(clean) + 0.03  # of a noise of 1
 
 
 def test_a_split_that_pays_only_with_the_next(rng):

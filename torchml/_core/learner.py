@@ -17,6 +17,9 @@ LEAVES, ALL_ROWS = 1, 2**31
 class Learner(ABC):
     """Something fitted that offers, for each row, distributions from nodes of any size."""
 
+    # How far, in levels, the steps of a distribution may move when other rows are fitted.
+    step_drift = 0.005
+
     @property
     @abstractmethod
     def n_outputs(self) -> int: ...

@@ -86,7 +86,8 @@ class Predictor(Generic[AnyLearner]):
     def feature_gains(self, levels: tuple[float, ...] | None) -> np.ndarray:
         """Return the gain of each feature, with those of the features that stand in for it."""
         gains = self.learner.feature_gains(levels, held_out=self.calibration is not None)
-        sources = [feature for feature, _ in self.encoding.sources]
+        if not (sources := [feature for feature, _ in self.encoding.sources]):
+            return gains
         return np.bincount([*range(len(gains) - len(sources)), *sources], gains)
 
     def export(self) -> dict[str, Any]:

@@ -30,7 +30,7 @@ class EndRules:
         xp: Any = torch if in_torch else np
         if two_sided:
             low, high = xp.minimum(low, median), xp.maximum(high, median)
-        if self._has_amounts:
+        if self._has_amounts and (in_torch or np.count_nonzero(low < 0)):
             is_amount = (
                 torch.tensor(self.is_amount, device=low.device) if in_torch else self.is_amount
             )

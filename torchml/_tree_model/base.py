@@ -21,7 +21,9 @@ class TreeModel(Model):
     def feature_importances_(self) -> np.ndarray:
         fitted = self._require_fit()
         columns = [feature.column for feature in fitted.schema.features]
-        gains = np.bincount(columns, fitted.state.predictor.feature_gains(fitted.levels)).clip(0)
+        gains = np.maximum(
+            np.bincount(columns, fitted.state.predictor.feature_gains(fitted.levels)), 0
+        )
         return gains / (gains.sum() or 1)
 
     def _count_threads(self) -> int:
@@ -32,7 +34,8 @@ class TreeModel(Model):
 
     def _predict_bounds(self, fitted: Fitted, X: Any, below: float, above: float) -> Any:
         features, n_threads = fitted.schema.encode(X), self._count_threads()
-        return fitted.state.predictor.bounds(features, below, above, n_threads).transpose(2, 0, 1)
+        ends = fitted.state.predictor.bounds(features, below, above, n_threads)
+        return ends[..., 0], ends[..., 1], ends[..., 2]
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -10,7 +10,7 @@ from scipy.optimize import nnls
 from torchml._core.fitting.forest import ForestPlan
 from torchml._core.learner import LEAVES
 from torchml._core.losses import row_losses
-from torchml._core.robust import damp_wild, tempered
+from torchml._core.robust import clip_wild, damp_wild, tempered
 from torchml._core.trees.encoding import NO_ENCODING
 from torchml._core.trees.forest import Forest
 from torchml._core.trees.importance import out_of_bag_gains
@@ -83,7 +83,8 @@ class Stacker:
         repeats = first_with_same_features(feature_digests(table), everything)
         tame = self._without_wild_targets(table, y)
         mean = float(tame[0] + shares @ (tame - tame[0]))
-        trend, unseen = Trend.fit(table, tame - mean, shares, self.random)
+        # A very heavy row would tilt the trend for all rows. The forests give it its due.
+        trend, unseen = Trend.fit(table, tame - mean, clip_wild(shares), self.random)
         trend = replace(trend, weight=np.append(trend.weight[0] + mean, trend.weight[1:]))
         tables = {None: table, "trend": _with_extra(table, _averaged(unseen, repeats) + mean)}
         members, leaves, gains = [], [], []

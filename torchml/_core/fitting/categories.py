@@ -11,7 +11,6 @@ from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
-from scipy.stats import rankdata
 
 from torchml._core.robust import clip_wild, spread_of, tempered
 from torchml._core.trees.bagging import Bagged, grow_forest
@@ -30,7 +29,7 @@ MOST_PRIOR_ROWS = 1000
 # Statistics are rounded to this share of the spread within a category. Finer differences would
 # mostly tell the folds apart.
 RESOLUTION = 0.1
-PILOT_TREES, PILOT_LEAF, PILOT_DRAWS = 24, 5, 50_000
+PILOT_TREES, PILOT_LEAF, PILOT_DRAWS = 16, 5, 50_000
 
 
 class CategoryEncoder:
@@ -79,7 +78,7 @@ class CategoryEncoder:
             centres = self._cross_fit(feature, fitted, _each(clip_wild, residuals))
             residuals = residuals - centres[1]
             if feature in features:
-                ranks = rankdata(np.abs(residuals), axis=0) / len(fitted)
+                ranks = _each(_mid_ranks, np.abs(residuals))
                 others = (self._cross_fit(feature, fitted, values) for values in (targets, ranks))
                 tables[feature], own[feature] = map(np.hstack, zip(centres, *others, strict=True))
         encoding, table = CategoryEncoding(tables), self.table
@@ -185,6 +184,12 @@ def _variances(
     within = max(squares - explained, 0) / (n_rows - n_present)
     excess = max(explained - (n_present - 1) * within, 0)
     return float(within), float(excess / max(total - counts @ counts / total, 1e-9))
+
+
+def _mid_ranks(values: np.ndarray) -> np.ndarray:
+    """Return ranks from 0 to 1, the same for equal values."""
+    _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return ((counts.cumsum() - counts / 2) / len(values)).take(places)
 
 
 def _each(function: Callable[[np.ndarray], np.ndarray], values: np.ndarray) -> np.ndarray:

@@ -32,6 +32,7 @@ class FittedTree(Learner):
     _tables: Memo = field(default_factory=Memo, init=False)
 
     rows_per_block = 2**14
+    step_drift = 0.1  # one split more or less changes whole leaves
 
     @property
     def n_outputs(self) -> int:
@@ -109,6 +110,10 @@ class FittedTree(Learner):
 
     def feature_gains(self, levels: tuple[float, ...] | None, held_out: bool) -> np.ndarray:  # noqa: ARG002
         # The stored losses are those of the levels, and pruning has removed the noise.
+        return self._gains
+
+    @cached_property
+    def _gains(self) -> np.ndarray:
         return self.nodes.feature_gains(self.loss)
 
     def _sort_stand_ins(self, output: int, size: int) -> Empirical:

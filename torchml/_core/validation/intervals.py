@@ -109,9 +109,12 @@ def score_rows(held_out: HeldOut, calibration: QuantileCalibration | None) -> Sc
         lambda learner, places, rows: learner.distribution(places, calibration).locate(y[rows])
     ).T
     y = y[held_out.rows].T
+    # A tied target is scored inside its step: at the very edge, the final fit could lose it.
+    drift = held_out.parts[0][0].learner.step_drift
+    inside = ((up_to + from_on - 1) / 2).clip(OFF_THE_STEP, drift)
     with np.errstate(over="ignore"):
-        low = np.where(least > y, least - y, np.minimum(OFF_THE_STEP - up_to, 0))
-        high = np.where(most < y, y - most, np.minimum(OFF_THE_STEP - from_on, 0))
+        low = np.where(least > y, least - y, np.minimum(inside - up_to, 0))
+        high = np.where(most < y, y - most, np.minimum(inside - from_on, 0))
     values = np.stack([low, high])
     weights = (
         None if held_out.table.weights is None else np.tile(held_out.shares, (*values.shape[:2], 1))
