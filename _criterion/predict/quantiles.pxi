@@ -1,7 +1,7 @@
 # From sorted targets to quantiles and means.
 
 from libc.float cimport DBL_EPSILON
-from libc.math cimport NAN
+from libc.math cimport INFINITY, NAN, nextafter
 from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memcpy
 
@@ -97,6 +97,18 @@ cdef double mean_between(const double* values, const double* cumulative, Py_ssiz
             shift += (after - before) / (high - low) * half_gap(origin, values[i])
             before = after
     return min(max(origin + shift + shift, values[0]), values[size - 1])
+
+
+def count_passed(const double[:, ::1] table, const double[:] y):
+    """Count (2, rows) the values in each rising row that are below its y, and those up to it."""
+    found = np.empty((2, table.shape[0]), np.int64)
+    cdef int64_t[:, ::1] counts = found
+    cdef Py_ssize_t row, size = table.shape[1]
+    with nogil:
+        for row in range(table.shape[0]):
+            counts[0, row] = count_up_to(&table[row, 0], size + 1, nextafter(y[row], -INFINITY))
+            counts[1, row] = count_up_to(&table[row, 0], size + 1, y[row])
+    return found
 
 
 def cumulate(const double[::1] weights, const int64_t[::1] offsets):

@@ -43,6 +43,34 @@ def add_up(const int32_t[::1] right, values):
     return totals
 
 
+def count_rows(const int32_t[::1] right, const int64_t[::1] offsets):
+    """Give each node the number of rows below it. A leaf's start at its offset."""
+    found = np.empty(right.shape[0], np.int64)
+    cdef int64_t[::1] sizes = found
+    cdef Py_ssize_t node, last
+    with nogil:
+        for node in range(right.shape[0] - 1, -1, -1):
+            sizes[node] = offsets[node + 1] - offsets[node]
+            last = max(right[node], node)
+            sizes[node] = offsets[last] + sizes[last] - offsets[node]
+    return found
+
+
+def weigh(const int32_t[::1] right, const int64_t[::1] offsets, const double[::1] weights):
+    """Give each node the sum of the weights of the rows below it."""
+    found = np.empty(right.shape[0])
+    cdef double[::1] totals = found
+    cdef Py_ssize_t node, row
+    cdef double total
+    with nogil:
+        for node in range(right.shape[0] - 1, -1, -1):
+            total = 0 if right[node] < 0 else totals[node + 1] + totals[right[node]]
+            for row in range(offsets[node], offsets[node + 1]):
+                total += weights[row]
+            totals[node] = total
+    return found
+
+
 def nearest_marked(const int32_t[::1] parent, const uint8_t[::1] marked):
     """Give the first marked node on the way up from each node, or else its root."""
     found = np.arange(parent.shape[0], dtype=np.int32)

@@ -5,6 +5,8 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
+from torchml import _predictor
+
 # Levels are searched in so many rounds, each of which narrows the range to one of so many parts.
 SEARCH_ROUNDS, SEARCH_PARTS = 11, 16
 MOST_VALUES = 2**21  # that one step of an integral holds in memory
@@ -13,6 +15,12 @@ MOST_VALUES = 2**21  # that one step of an integral holds in memory
 def level_grid(n_cells: int) -> np.ndarray:
     """Return levels from 0 to 1 that lie closest in the tails, where quantiles move fastest."""
     return np.sin(np.linspace(0, np.pi / 2, n_cells + 1)) ** 2
+
+
+def count_passed(table: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Count (2, ...) the rising quantiles (..., k) that are below each y, and those up to it."""
+    rows = np.ascontiguousarray(table).reshape(-1, table.shape[-1])
+    return _predictor.count_passed(rows, y.ravel()).reshape(2, *y.shape)
 
 
 _CELLS = level_grid(2048)
@@ -64,7 +72,8 @@ class Distribution(ABC):
 
         The shares may be rounded down.
         """
-        table, y = self.quantiles(_RANK_GRID), y[..., None]
-        n_up_to, n_from = (table <= y).sum(-1), (table >= y).sum(-1)
+        table = self.quantiles(_RANK_GRID)
+        n_under, n_up_to = count_passed(table, y)
+        n_from = len(_RANK_GRID) - n_under
         shares = _RANK_GRID[(np.array([n_up_to, n_from]) - 1).clip(0)]
         return np.stack([*shares, table[..., 0], table[..., -1]], axis=-1)

@@ -30,7 +30,7 @@ from torchml._core.validation.quantiles import QuantileSearch
 from torchml._core.validation.selection import errors_at, simplest_within_noise
 from torchml._core.validation.trials import FoldTrial, HeldOut
 
-ENOUGH_HELD_OUT = 4000  # rows
+ENOUGH_HELD_OUT = 3000  # rows
 TAIL_SIZES = (40, 150, 600)
 FOLD_SEED = 0  # fixed, so that the tree is repeatable without a seed
 

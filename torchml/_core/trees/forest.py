@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from threading import RLock
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,7 @@ class Forest(Learner):
     y: np.ndarray  # (rows, outputs)
     weights: np.ndarray | None
     _kept: dict[tuple[Any, ...], Any] = field(default_factory=dict, init=False)
+    _lock: RLock = field(default_factory=RLock, init=False)
 
     @property
     def n_outputs(self) -> int:
@@ -118,7 +120,9 @@ class Forest(Learner):
         """Call a method once for each argument."""
         key = make.__name__, argument
         if key not in self._kept:
-            self._kept[key] = make(argument)
+            with self._lock:
+                if key not in self._kept:
+                    self._kept[key] = make(argument)
         return self._kept[key]
 
     def _out_of_bag_gains(self, levels: tuple[float, ...] | None) -> np.ndarray:
@@ -133,7 +137,7 @@ class Forest(Learner):
         if len(self._weighings) > 1:
             own, holds_heavy = (
                 np.arange(len(nodes)),
-                nodes.sum_leaves(np.subtract(*self._weighings)) > 0,
+                nodes.weigh(np.subtract(*self._weighings)) > 0,
             )
             stand_ins[:-1] = np.where(
                 holds_heavy | (stand_ins[:-1] == own), own, stand_ins[:-1] + len(nodes)
@@ -180,14 +184,12 @@ class Forest(Learner):
             kept = np.unique(np.sort(y)[(ROUNDING_LEVELS * (len(y) - 1)).round().astype(np.intp)])
             nearest = (kept[:-1] / 2 + kept[1:] / 2).searchsorted(values).astype(np.int32)
             items, values = nearest.take(items), kept
-        items, weighings = items.take(self.trees.members), self._weighings
-        parts = [
-            (nodes.offsets[:-1] + i * len(items), nodes.size, nodes.weigh(masses), masses, items)
-            for i, masses in enumerate(weighings)
-        ]
-        offsets, sizes, totals, masses, items = map(np.concatenate, zip(*parts, strict=True))
-        most = max(ROWS_READ // self.n_trees, 32)
-        return _predictor.NodeMixture(offsets, sizes, totals, masses, items, values, most)
+        items = items.take(self.trees.members)
+        arrays = nodes.offsets[:-1], nodes.size, nodes.weigh(self.masses), self.masses, items
+        for masses in self._weighings[1:]:
+            more = arrays[0] + len(items), nodes.size, nodes.weigh(masses), masses, items
+            arrays = tuple(map(np.append, arrays, more))  # type: ignore[assignment]
+        return _predictor.NodeMixture(*arrays, values, max(ROWS_READ // self.n_trees, 32))
 
     def _sort_drawn(self, output: int) -> SortedSets:
         is_drawn = self._is_drawn
@@ -199,7 +201,9 @@ class Forest(Learner):
 
     @cached_property
     def _is_drawn(self) -> np.ndarray:
-        return np.bincount(self.trees.members, minlength=len(self.y)) > 0
+        is_drawn = np.zeros(len(self.y), bool)
+        is_drawn[self.trees.members] = True
+        return is_drawn
 
     def _leaf_means(self, output: int) -> np.ndarray:
         return self._within_targets(self._keep(self._mix_leaves, output).leaf_means(), output)

@@ -16,8 +16,8 @@ LEAF = -2
 def offsets_of(sizes: np.ndarray) -> np.ndarray:
     """Return where stretches of these sizes start, and where the last one ends."""
     offsets = np.zeros(len(sizes) + 1, np.int64)
-    np.cumsum(sizes, out=offsets[1:])
-    return offsets
+    offsets[1:] = sizes
+    return offsets.cumsum(out=offsets)
 
 
 def stretches(starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
@@ -77,7 +77,7 @@ class Nodes:
 
     @cached_property
     def size(self) -> np.ndarray:
-        return self.add_up(self.leaf_size).astype(np.int64)
+        return _predictor.count_rows(self.right, self.offsets)
 
     @cached_property
     def router(self) -> _predictor.Router:
@@ -98,13 +98,6 @@ class Nodes:
     def add_up(self, values: np.ndarray) -> np.ndarray:
         """Return for each node the sum of `values` over the leaves below it."""
         return _predictor.add_up(self.right, values)
-
-    def sum_leaves(self, values: np.ndarray) -> np.ndarray:
-        """Return each leaf's sum of `values`, which are listed leaf by leaf; 0 at splits."""
-        sums = np.zeros((len(self), *values.shape[1:]))
-        leaves = np.flatnonzero(self.leaf_size)
-        sums[leaves] = np.add.reduceat(values, self.offsets[leaves])
-        return sums
 
     def stand_ins(self, size: int) -> np.ndarray:
         """Return for each leaf the node whose rows it is predicted from.
@@ -134,7 +127,11 @@ class Nodes:
 
     def weigh(self, weights: np.ndarray | None) -> np.ndarray:
         """Return each node's sum of weights, which are listed leaf by leaf."""
-        return self.size * 1.0 if weights is None else self.add_up(self.sum_leaves(weights))
+        return (
+            self.size * 1.0
+            if weights is None
+            else _predictor.weigh(self.right, self.offsets, weights)
+        )
 
     def average_up(self, values: np.ndarray, weight: np.ndarray) -> np.ndarray:
         """Keep the leaves' values, and give each split the weighted mean of those below it."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from torchml._core.distributions.base import level_grid
+from torchml._core.distributions.base import count_passed, level_grid
 from torchml._core.distributions.calibrated import QuantileCalibration
 from torchml._core.learner import ALL_ROWS, LEAVES
 from torchml._core.losses import row_losses
@@ -156,9 +156,9 @@ def _correct(
     """Find the quantiles in a table (rows, grid) that have each knot's share of y below them."""
     shares = held_out.shares
     # With tied targets, a quantile is right for any level from one of these shares to the other.
-    below, up_to = (
-        np.bincount(np.count_nonzero(is_passed, axis=1), shares, len(grid) + 1).cumsum()[:-1]
-        for is_passed in (table <= y[:, None], table < y[:, None])
+    up_to, below = (
+        np.bincount(counts, shares, len(grid) + 1).cumsum()[:-1]
+        for counts in count_passed(table, y)
     )
     own = grid.searchsorted(knots)
     reached = knots.clip(below[own], up_to[own])
