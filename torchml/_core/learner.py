@@ -43,12 +43,10 @@ class Learner(ABC):
             return calibration.apply(partial(self.candidate, places))
         return Stacked([self.candidate(places, i, LEAVES) for i in range(self.n_outputs)])
 
+    @property
     @abstractmethod
-    def feature_gains(self, levels: tuple[float, ...] | None, held_out: bool) -> np.ndarray:
-        """Return how much the splits on each feature lower the loss at these levels.
-
-        With `held_out`, splits that only fit noise must not count.
-        """
+    def feature_gains(self) -> np.ndarray:
+        """How much the splits on each feature lowered the loss."""
 
     @abstractmethod
     def export(self) -> dict[str, Any]: ...

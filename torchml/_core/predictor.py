@@ -1,7 +1,8 @@
 """All that a model of trees needs in order to predict, in one record."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -10,7 +11,10 @@ from torchml._core import Features
 from torchml._core.distributions import Blockwise, Distribution, Grouped
 from torchml._core.distributions.calibrated import QuantileCalibration
 from torchml._core.learner import Learner
+from torchml._core.memo import Memo
 from torchml._core.trees.encoding import CategoryEncoding
+from torchml._core.trees.forest import Forest
+from torchml._core.trees.importance import out_of_bag_gains
 from torchml._core.trees.tree import FittedTree
 from torchml._core.validation.in_sample import InSampleIntervals
 from torchml._core.validation.intervals import HeldOutIntervals
@@ -30,6 +34,7 @@ class Predictor(Generic[AnyLearner]):
     calibrations: dict[int, QuantileCalibration]
     novelty: Novelty
     intervals: HeldOutIntervals | InSampleIntervals
+    _gains: Memo = field(default_factory=Memo, init=False)
 
     @property
     def calibration(self) -> QuantileCalibration | None:
@@ -85,7 +90,11 @@ class Predictor(Generic[AnyLearner]):
 
     def feature_gains(self, levels: tuple[float, ...] | None) -> np.ndarray:
         """Return the gain of each feature, with those of the features that stand in for it."""
-        gains = self.learner.feature_gains(levels, held_out=self.calibration is not None)
+        learner: Learner = self.learner
+        gains = learner.feature_gains
+        # A tuned forest is never pruned, so only held-out rows can tell its noise from its signal.
+        if self.calibrations and isinstance(learner, Forest) and len(learner.trees.out_of_bag):
+            gains = self._gains.recall(levels, partial(out_of_bag_gains, learner, levels))
         if not (sources := [feature for feature, _ in self.encoding.sources]):
             return gains
         return np.bincount([*range(len(gains) - len(sources)), *sources], gains)

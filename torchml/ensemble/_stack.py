@@ -129,7 +129,8 @@ class Stacks(Learner):
     def candidate(self, places: list[Places], output: int, size: int) -> Distribution:
         return self.stacks[output].candidate(places[output], size)
 
-    def feature_gains(self, levels: tuple[float, ...] | None, held_out: bool) -> np.ndarray:  # noqa: ARG002
+    @property
+    def feature_gains(self) -> np.ndarray:
         return self.gains
 
     def export(self) -> dict[str, Any]:

@@ -23,7 +23,6 @@ from torchml._core.learner import ALL_ROWS, LEAVES, Learner
 from torchml._core.robust import weight_limit
 from torchml._core.saved import HUGE, fetch_array, fetch_targets, fetch_within
 from torchml._core.trees.bagging import Bagged
-from torchml._core.trees.importance import out_of_bag_gains
 from torchml._core.trees.nodes import Nodes
 
 # Rows are predicted in blocks of about this many leaves: small enough for the cache and Ctrl-C.
@@ -111,9 +110,8 @@ class Forest(Learner):
         rows, weights = self._keep(mix, ROW_NUMBERS).heaviest(self._stand_ins(leaves, size), most)
         return np.stack([rows, weights / self.n_trees], axis=1)
 
-    def feature_gains(self, levels: tuple[float, ...] | None, held_out: bool) -> np.ndarray:
-        if held_out and len(self.trees.out_of_bag):
-            return self._keep(self._out_of_bag_gains, levels)
+    @property
+    def feature_gains(self) -> np.ndarray:
         return self.trees.gains
 
     def _keep(self, make: Any, argument: Any) -> Any:
@@ -124,9 +122,6 @@ class Forest(Learner):
                 if key not in self._kept:
                     self._kept[key] = make(argument)
         return self._kept[key]
-
-    def _out_of_bag_gains(self, levels: tuple[float, ...] | None) -> np.ndarray:
-        return out_of_bag_gains(self, levels)
 
     def _stand_ins(self, leaves: np.ndarray, size: int) -> np.ndarray:
         return leaves if size == LEAVES else self._keep(self._list_stand_ins, size).take(leaves)

@@ -1,18 +1,14 @@
 """How much a forest's splits help the rows that their tree did not draw."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from torchml._core.robust import clip_wild, tempered, typical_size
-
-if TYPE_CHECKING:
-    from torchml._core.trees.forest import Forest
+from torchml._core.trees.forest import Forest
 
 MOST_TREES, MOST_ROWS = 32, 5000
 
 
-def out_of_bag_gains(forest: "Forest", levels: tuple[float, ...] | None) -> np.ndarray:
+def out_of_bag_gains(forest: Forest, levels: tuple[float, ...] | None) -> np.ndarray:
     """Return each feature's gain on out-of-bag rows, to first order (Li and others, 2019).
 
     A split moves a row's prediction from the parent's to the child's. The gain is that move times

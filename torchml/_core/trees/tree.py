@@ -108,12 +108,8 @@ class FittedTree(Learner):
             column.clip(*_predictor.monotonic_limits(nodes.right, directions, typical), out=column)
         return columns.reshape(table.shape)
 
-    def feature_gains(self, levels: tuple[float, ...] | None, held_out: bool) -> np.ndarray:  # noqa: ARG002
-        # The stored losses are those of the levels, and pruning has removed the noise.
-        return self._gains
-
     @cached_property
-    def _gains(self) -> np.ndarray:
+    def feature_gains(self) -> np.ndarray:
         return self.nodes.feature_gains(self.loss)
 
     def _sort_stand_ins(self, output: int, size: int) -> Empirical:

@@ -192,13 +192,13 @@ def _copula(held_out: HeldOut, sizes: np.ndarray) -> np.ndarray:
     if len(sizes) == 1:
         return np.empty((0, 1), np.int64)
     evenly = (np.arange(len(held_out)) + 0.5) / len(held_out)
-    taken, ranks = held_out.shares.cumsum().searchsorted(evenly), []
-    for output, size in enumerate(sizes.tolist()):
+    taken = held_out.shares.cumsum().searchsorted(evenly)
+
+    def ranks_of(output: int, size: int) -> np.ndarray:
         y = held_out.table.y[:, output]
         up_to, from_on, *_ = held_out.map(
-            lambda learner, places, rows, key=(output, size), y=y: learner.candidate(  # type: ignore[misc]
-                places, *key
-            ).locate(y[rows])
+            lambda learner, places, rows: learner.candidate(places, output, size).locate(y[rows])
         ).T
-        ranks.append(np.lexsort((y[held_out.rows][taken], (up_to - from_on)[taken])).argsort())
-    return np.stack(ranks, axis=1).astype(np.int64)
+        return np.lexsort((y[held_out.rows][taken], (up_to - from_on)[taken])).argsort()
+
+    return np.stack([ranks_of(*each) for each in enumerate(sizes.tolist())], 1).astype(np.int64)
