@@ -202,7 +202,7 @@ def test_a_tree_shows_splits_on_statistics_as_sets_of_categories(rng):
     tree = DecisionTreeRegressor().fit(
         X, rng.normal(0, 3, 600)[code] + 9 * X["x"] + rng.normal(size=3000)
     )
-    assert tree._fitted.state.predictor.encoding.tables
+    assert tree._fitted.state.predictor.encoding.statistics
     nodes, new = tree.tree_, pd.concat([X[:100], depots([999], x=0.5)])
     for (depot, x), leaf in zip(new.to_numpy(), tree.leaf_indices(new), strict=True):
         node = 0
@@ -371,3 +371,14 @@ def test_random_ids_do_not_harm_a_target_of_two_values(rng, level, share, n_rows
     constant = np.full(5000, np.quantile(y[:n_rows], level))
     ours, plain = (pinball_loss(y[n_rows:], p, level) for p in (tree.predict(X[n_rows:]), constant))
     assert ours < 1.05 * plain
+
+
+@pytest.mark.parametrize("n_wild", [3, 8, 30, 90])
+def test_wild_targets_that_lie_together_get_no_leaf(n_wild):
+    rng = np.random.default_rng(n_wild)
+    X = rng.random((3000, 3))
+    y = 10 + 3 * X[:, 0] + rng.normal(size=3000)
+    y[rng.choice(3000, n_wild - 2, replace=False)] *= 1000
+    y[X[:, 1].argsort()[:2]] *= 1000
+    predicted = DecisionTreeRegressor().fit(X, y).predict(X)
+    assert np.abs(predicted - 10 - 3 * X[:, 0]).mean() < 0.3

@@ -22,6 +22,12 @@ def damp_wild(deviations: np.ndarray) -> np.ndarray:
     return damped
 
 
+def count_wild(y: np.ndarray) -> int:
+    """Count the targets that are far further from the median than nearly all the others."""
+    deviations = y / 2 - np.median(y / 2)
+    return int(np.count_nonzero(np.abs(deviations) > _wild_size(deviations)))
+
+
 def _wild_size(deviations: np.ndarray) -> float:
     sizes = np.abs(deviations[deviations != 0])
     rank = int(USUAL_SHARE * (len(sizes) - 1))
@@ -55,6 +61,17 @@ def tempered(weights: np.ndarray) -> np.ndarray:
     """
     weights = np.minimum(weights, weight_limit(weights))
     return weights / weights.sum()
+
+
+def shares_of(weights: np.ndarray, clusters: np.ndarray | None) -> np.ndarray:
+    """Return each row's say in a choice for all rows. A cluster is one draw, whatever its size."""
+    if clusters is not None:
+        weights = weights / np.bincount(clusters, weights > 0).clip(1).take(clusters)
+        totals = np.bincount(clusters, weights)
+        limit = weight_limit(totals[totals > 0])
+        weights = weights / np.maximum(totals / limit, 1).take(clusters)
+        return weights / weights.sum()
+    return tempered(weights)
 
 
 def weight_limit(weights: np.ndarray) -> float:

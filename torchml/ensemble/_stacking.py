@@ -68,7 +68,7 @@ class Stacker:
             X=table.X[rows],
             weights=None if table.weights is None else table.weights[rows],
             clusters=table.clusters_of(rows),
-            unused=(*table.unused, *table.encoding.tables),
+            unused=(*table.unused, *table.encoding.statistics),
             encoding=NO_ENCODING,
             output_scales=None,
         )

@@ -14,11 +14,12 @@ import numpy as np
 
 from torchml._core.robust import clip_wild, spread_of, tempered
 from torchml._core.trees.bagging import Bagged, grow_forest
-from torchml._core.trees.encoding import CategoryEncoding, category_slots
+from torchml._core.trees.encoding import CategoryEncoding, CategoryStatistics, category_slots
 from torchml._core.trees.forest import Forest
 from torchml._core.trees.rules import Rules
 from torchml._core.trees.training import TrainingRows
 from torchml._core.validation.folds import assign_folds
+from torchml._core.validation.novelty import FEW_MISSING
 
 Result = TypeVar("Result")
 
@@ -30,6 +31,8 @@ MOST_PRIOR_ROWS = 1000
 # mostly tell the folds apart.
 RESOLUTION = 0.1
 PILOT_TREES, PILOT_LEAF, PILOT_DRAWS = 16, 5, 50_000
+# An imputer is kept if its out-of-bag loss is under this share of that of the average category.
+IMPUTER_DRAWS, IMPUTER_LOSS = 5000, 0.9
 
 
 class CategoryEncoder:
@@ -48,13 +51,9 @@ class CategoryEncoder:
             f: sizes[f] for f in sorted(sizes, key=sizes.__getitem__) if sizes[f] > SET_LIMITS[0]
         }
 
-    def choose(
-        self, attempt: Callable[[tuple[int, ...]], tuple[float, Result]]
-    ) -> tuple[tuple[int, ...], Result]:
-        """Return the features to encode whose attempt has the least loss, and its result."""
-        attempts = ((*attempt(features), features) for features in self.choices)
-        _, result, features = min(attempts, key=lambda found: found[0])
-        return features, result
+    def choose(self, attempt: Callable[[tuple[int, ...]], tuple[float, Result]]) -> Result:
+        """Try each of `choices`, and return the result of the attempt with the least loss."""
+        return min(map(attempt, self.choices), key=lambda found: found[0])[1]
 
     @cached_property
     def choices(self) -> list[tuple[int, ...]]:
@@ -73,24 +72,54 @@ class CategoryEncoder:
         if not features:
             return self.table
         targets, residuals = _each(clip_wild, self._targets[fitted]), self._residuals[fitted]
-        tables, own = {}, {}
+        encoded = self.table
         for feature in self._sizes:
             centres = self._cross_fit(feature, fitted, _each(clip_wild, residuals))
             residuals = residuals - centres[1]
             if feature in features:
                 ranks = _each(_mid_ranks, np.abs(residuals))
                 others = (self._cross_fit(feature, fitted, values) for values in (targets, ranks))
-                tables[feature], own[feature] = map(np.hstack, zip(centres, *others, strict=True))
-        encoding, table = CategoryEncoding(tables), self.table
-        X = encoding.apply(table.X)
-        X[fitted, table.X.shape[1] :] = np.hstack(list(own.values()))
-        return replace(
-            table,
-            X=X,
-            category_counts=encoding.widen(table.category_counts),
-            directions=encoding.widen(table.directions),
-            encoding=encoding,
+                by_category, own = map(np.hstack, zip(centres, *others, strict=True))
+                imputer = self._fit_imputer(encoded, feature, fitted, own)
+                encoded = _widened(encoded, feature, CategoryStatistics(by_category, imputer))
+                encoded.X[fitted, -own.shape[1] :] = own
+        return encoded
+
+    def _fit_imputer(
+        self, table: TrainingRows, feature: int, fitted: np.ndarray, own: np.ndarray
+    ) -> Forest | None:
+        """Learn statistics from one row of each category, if its other features foretell them."""
+        slots, n_slots = self._slots[feature][fitted], table.category_counts[feature] + 1
+        shuffled, picks = (
+            np.random.default_rng(self.seed).permutation(len(fitted)),
+            np.zeros(n_slots, int),
         )
+        picks[slots[shuffled]] = shuffled
+        counts = np.bincount(slots, minlength=n_slots)
+        is_known = np.append(counts[:-1] > 0, counts[-1] >= FEW_MISSING)
+        narrower = [f for f, size in self._sizes.items() if size >= self._sizes[feature]]
+        # An imputed statistic must not move with a constrained feature.
+        unused = (*table.unused, *narrower, *np.flatnonzero(table.directions).tolist())
+        categories = replace(
+            table,
+            X=table.X[fitted[picks]],
+            y=own[picks],
+            weights=is_known * 1.0,
+            clusters=None,
+            unused=unused,
+            output_scales=None,
+        )
+        if not (y := categories.y[is_known]).any():
+            return None
+        imputer = self._grow_pilot(categories, IMPUTER_DRAWS)
+        errors = y - imputer.all_means(imputer.out_of_bag_leaves(categories.weighted))
+        return imputer if np.square(errors).sum() < IMPUTER_LOSS * np.square(y).sum() else None
+
+    def _grow_pilot(self, table: TrainingRows, most_draws: int) -> Forest:
+        rules, rows = Rules.of(table.sorted, None, PILOT_LEAF), table.weighted
+        bagging = table.bagging(rules, self.seed, min(most_draws / len(rows), 1), rows)
+        trees = grow_forest(bagging, range(PILOT_TREES), table.n_threads)
+        return Forest(Bagged.join(trees), table.y, table.weights)
 
     @cached_property
     def _targets(self) -> np.ndarray:
@@ -114,15 +143,8 @@ class CategoryEncoder:
         rest[rows] = _each(clip_wild, rest[rows])
         others = replace(table, y=rest, weights=self._weights, output_scales=None)
         others = replace(others, unused=(*table.unused, *self._sizes))
-        rules = Rules.of(others.sorted, None, PILOT_LEAF)
-        bagging = others.bagging(rules, self.seed, min(PILOT_DRAWS / len(rows), 1), rows)
-        pilot = Forest(
-            Bagged.join(grow_forest(bagging, range(PILOT_TREES), table.n_threads)),
-            rest,
-            others.weights,
-        )
-        leaves, weights = pilot.out_of_bag_leaves(rows), self._weights[rows]
-        explained = np.nan_to_num([pilot.means(leaves, i) for i in range(pilot.n_outputs)]).T
+        pilot, weights = self._grow_pilot(others, PILOT_DRAWS), self._weights[rows]
+        explained = pilot.all_means(pilot.out_of_bag_leaves(rows))
         explained -= weights @ explained / weights.sum()
         # Only as much is taken off as the rows bear out.
         slopes = weights @ (explained * rest[rows]) / (weights @ explained**2).clip(1e-300)
@@ -171,6 +193,17 @@ class CategoryEncoder:
             means[:, i] = (sums / (counts + prior) / step).round() * step
             unseen[:, i] = (other_sums / (other_counts.clip(0) + prior) / step).round() * step
         return means, unseen
+
+
+def _widened(table: TrainingRows, feature: int, statistics: CategoryStatistics) -> TrainingRows:
+    added = CategoryEncoding({feature: statistics})
+    return replace(
+        table,
+        X=added.apply(table.X),
+        category_counts=added.widen(table.category_counts),
+        directions=added.widen(table.directions),
+        encoding=CategoryEncoding(table.encoding.statistics | added.statistics),
+    )
 
 
 def _variances(

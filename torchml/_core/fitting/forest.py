@@ -63,12 +63,12 @@ def choose_encoding(encoder: CategoryEncoder, plan: ForestPlan) -> tuple[int, ..
     if len(encoder.choices) == 1 or not (folds := draw_folds(table, PILOT_ROWS, random)):
         return ()
 
-    def attempt(features: tuple[int, ...]) -> tuple[float, None]:
+    def attempt(features: tuple[int, ...]) -> tuple[float, tuple[int, ...]]:
         trials = run_trials(encoder, features, partial(plan.grow, range(PILOT_TREES)), folds)
         held_out = HeldOut.of(table, trials).at_most(JUDGING_ROWS, np.random.default_rng(0))
-        return QuantileSearch([PILOT_LADDER], plan.levels or ()).run(held_out)[1], None
+        return QuantileSearch([PILOT_LADDER], plan.levels or ()).run(held_out)[1], features
 
-    return encoder.choose(attempt)[0]
+    return encoder.choose(attempt)
 
 
 def fit_forest(
@@ -83,7 +83,7 @@ def fit_forest(
     table = replace(with_equal_outputs(table) if tune else table, y=table.y.copy())
     encoder, random = CategoryEncoder(table, plan.seed), np.random.default_rng(plan.seed)
     if earlier is not None:
-        features = tuple(earlier.encoding.tables)
+        features = tuple(earlier.encoding.statistics)
     else:
         features = choose_encoding(encoder, plan) if tune else ()
     encoded = encoder.encode(features, table.weighted)

@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +17,7 @@ from torchml._core.fitting.common import (
 )
 from torchml._core.losses import row_losses
 from torchml._core.predictor import Predictor, plain_level
+from torchml._core.robust import count_wild
 from torchml._core.threads import Cancellation
 from torchml._core.trees.encoding import NO_ENCODING
 from torchml._core.trees.grow import grow
@@ -32,15 +35,19 @@ from torchml._core.validation.trials import FoldTrial, HeldOut
 
 ENOUGH_HELD_OUT = 3000  # rows
 TAIL_SIZES = (40, 150, 600)
+MOST_WILD_TOGETHER = 7  # in one small leaf, by chance
+# The folds may lack such a leaf that the whole table has, so small leaves must win by this factor.
+SMALL_LEAF_RISK = 1.01
 FOLD_SEED = 0  # fixed, so that the tree is repeatable without a seed
 
 # Settles the rules for the sorted rows of a whole table.
 RulesFor = Callable[[SortedRows], Rules]
 
 
-def least_leaf(levels: tuple[float, ...] | None) -> int:
-    """Return the fewest rows in which no quantile at these levels rests on the most extreme one."""
-    return math.ceil(min(1.5 / min(min(q, 1 - q) for q in levels or [0.5]), 2**30) - 1e-9)
+def least_leaf(levels: tuple[float, ...] | None, n_extreme: int = 1) -> int:
+    """Return the fewest rows in which no quantile at these levels rests on so many extreme ones."""
+    tail = min(min(q, 1 - q) for q in levels or [0.5])
+    return math.ceil(min((n_extreme + 0.5) / tail, 2**29) - 1e-9)
 
 
 def fit_plain_tree(table: TrainingRows, rules_for: RulesFor, seed: int) -> Predictor[FittedTree]:
@@ -70,14 +77,16 @@ def fit_tuned_tree(
     folds = draw_folds(table, ENOUGH_HELD_OUT, random)
     if not folds:
         return fit_plain_tree(table, rules_for, seed)
-    encoder, fit = CategoryEncoder(table, FOLD_SEED), partial(_fit, rules_for, seed)
-
-    def attempt(features: tuple[int, ...]) -> tuple[float, tuple[list[FoldTrial], float]]:
-        trials = run_trials(encoder, features, fit, folds)
-        loss, cost = _choose_cost(table, trials, levels)
-        return loss, (trials, cost)
-
-    features, (trials, cost) = encoder.choose(attempt)
+    encoder = CategoryEncoder(table, FOLD_SEED)
+    options = [
+        _try_rules(encoder, rules, folds, levels, seed)
+        for rules in _leaf_rules(table, rules_for, levels)
+    ]
+    losses = np.array([options[0].losses, *(o.losses * SMALL_LEAF_RISK for o in options[1:])])
+    best = options[simplest_within_noise(losses, _judges(table, options[0].trials), n_errors=2)]
+    rules_for, features, trials, cost, _ = best
+    fit = partial(_fit, rules_for, seed)
+    del options, best
 
     def pruned(trials: Sequence[FoldTrial]) -> list[FoldTrial]:
         return [
@@ -100,6 +109,56 @@ def fit_tuned_tree(
     return Predictor(encoded.encoding, tree, *calibrated)
 
 
+class _Option(NamedTuple):
+    """One way to grow the tree, with the encoding and the cost for a split that suit it."""
+
+    rules_for: RulesFor
+    features: tuple[int, ...]
+    trials: list[FoldTrial]
+    cost: float
+    losses: np.ndarray  # of the rows of `_judges`
+
+
+def _leaf_rules(
+    table: TrainingRows, rules_for: RulesFor, levels: tuple[float, ...] | None
+) -> list[RulesFor]:
+    """Return the rules to try: first, if there are wild targets, those for leaves that resist them.
+
+    A few wild targets that lie together by chance set the quantile of a small leaf, and its gain
+    is so large that no cost prunes it.
+    """
+    n_wild = max(map(count_wild, table.y[table.weighted].T))
+    if n_wild < 2:
+        return [rules_for]
+    least = least_leaf(levels, min(n_wild, MOST_WILD_TOGETHER))
+
+    def with_larger_leaves(sample: SortedRows) -> Rules:
+        rules = rules_for(sample)
+        return replace(rules, min_leaf=least, min_split=max(rules.min_split, 2 * least))
+
+    return [with_larger_leaves, rules_for]
+
+
+def _try_rules(
+    encoder: CategoryEncoder,
+    rules_for: RulesFor,
+    folds: list[Fold],
+    levels: tuple[float, ...] | None,
+    seed: int,
+) -> _Option:
+    def attempt(features: tuple[int, ...]) -> tuple[float, _Option]:
+        trials = run_trials(encoder, features, partial(_fit, rules_for, seed), folds)
+        judges = _judges(encoder.table, trials)
+        cost, losses = _choose_cost(judges, [trial.learner for trial in trials], levels)
+        return float(losses @ judges.shares), _Option(rules_for, features, trials, cost, losses)
+
+    return encoder.choose(attempt)
+
+
+def _judges(table: TrainingRows, trials: Sequence[FoldTrial]) -> HeldOut:
+    return HeldOut.of(table, trials).at_most(MOST_HELD_OUT, np.random.default_rng(FOLD_SEED))
+
+
 def _fit(rules_for: RulesFor, seed: int, table: TrainingRows, rows: np.ndarray) -> FittedTree:
     whole = table.sorted
     sample = whole.resample(np.bincount(rows, minlength=len(table.y)))
@@ -114,10 +173,10 @@ def _grow(table: TrainingRows, sample: SortedRows, rules: Rules, seed: int) -> F
 
 
 def _choose_cost(
-    table: TrainingRows, trials: Sequence[FoldTrial], levels: tuple[float, ...] | None
-) -> tuple[float, float]:
-    """Return the held-out loss of the best cost for a split, and that cost."""
-    costs = _candidate_costs([trial.learner for trial in trials])
+    held_out: HeldOut, trees: Sequence[FittedTree], levels: tuple[float, ...] | None
+) -> tuple[float, np.ndarray]:
+    """Return the best cost for a split, and the held-out rows' losses at that cost."""
+    table, costs = held_out.table, _candidate_costs(trees)
     grid, y = None if levels is None else np.array(levels), table.scaled_y
     scales = np.ones(y.shape[1]) if table.output_scales is None else table.output_scales
 
@@ -130,10 +189,9 @@ def _choose_cost(
             losses += row_losses(y[rows, output] * tree.scale, values.take(stand_ins, 0), grid)
         return losses.T
 
-    held_out = HeldOut.of(table, trials).at_most(MOST_HELD_OUT, np.random.default_rng(FOLD_SEED))
     losses = held_out.map(losses_by_cost).T
     best = simplest_within_noise(losses, held_out, errors_at(plain_level(levels) or 0.5))
-    return float(losses[best] @ held_out.shares), float(costs[best])
+    return float(costs[best]), losses[best]
 
 
 def _candidate_costs(trees: Sequence[FittedTree]) -> np.ndarray:

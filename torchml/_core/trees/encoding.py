@@ -1,13 +1,15 @@
 """Numbers that stand in for the categories of a column that has too many to split as sets."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from torchml._core import Features
+from torchml._core import UNSEEN, Features
 from torchml._core.saved import HUGE, fetch_within
+from torchml._core.trees.forest import Forest
 
 
 def category_slots(codes: np.ndarray) -> np.ndarray:
@@ -15,38 +17,85 @@ def category_slots(codes: np.ndarray) -> np.ndarray:
     return np.fmax(codes, -1).astype(np.intp)
 
 
+class CategoryStatistics(NamedTuple):
+    """What stands in for one feature."""
+
+    table: np.ndarray  # (categories + 1, statistics)
+    # A store's statistics also tell its region and its size, so trees need not split on those.
+    # For a new store, this forest predicts the statistics from them. It has a row for each row of
+    # the table, without weight where that is to be predicted.
+    imputer: Forest | None = None
+
+    def append_to(
+        self, X: np.ndarray, feature: int, true_codes: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Add the statistics. Trees of the imputer that drew a row's true code are left out."""
+        slots, imputer = category_slots(X[:, feature]), self.imputer
+        added = self.table[slots]
+        if (
+            imputer
+            and imputer.weights is not None
+            and (is_new := imputer.weights[slots] == 0).any()
+        ):
+            leaves = imputer.locate(X[is_new])
+            if true_codes is not None:
+                own = category_slots(true_codes[is_new]) % len(self.table)
+                leaves[imputer.out_of_bag_leaves(own) < 0] = -1
+            added[is_new] = imputer.all_means(leaves)
+        return np.concatenate([X, added], axis=1)
+
+
 @dataclass(frozen=True, eq=False)
 class CategoryEncoding:
-    """For some features, a table (categories + 1, statistics). The statistics follow X's own."""
+    """The statistics of some features. They follow X's own, and each imputer sees those before."""
 
-    tables: dict[int, np.ndarray]
+    statistics: dict[int, CategoryStatistics]
 
     @cached_property
     def sources(self) -> list[tuple[int, np.ndarray]]:
         """For each added feature, the feature that it stands for, and its value by category."""
-        return [(feature, column) for feature, table in self.tables.items() for column in table.T]
+        return [(f, column) for f, own in self.statistics.items() for column in own.table.T]
 
     def apply(self, X: Features) -> Features:
-        if not self.tables:
-            return X
-        added = (table[category_slots(X[:, feature])] for feature, table in self.tables.items())
-        return np.concatenate([X, *added], axis=1)
+        for feature, statistics in self.statistics.items():
+            X = statistics.append_to(X, feature)
+        return X
+
+    def hide(self, encoded: np.ndarray, features: Sequence[int]) -> np.ndarray:
+        """Return encoded rows as they would be if their categories in these features were new."""
+        X = encoded[:, : encoded.shape[1] - len(self.sources)].copy()
+        X[:, features] = UNSEEN
+        for feature, statistics in self.statistics.items():
+            X = statistics.append_to(X, feature, encoded[:, feature])
+        return X
 
     def widen(self, by_feature: np.ndarray) -> np.ndarray:
         """Append a zero for each added feature."""
         return np.append(by_feature, np.zeros(len(self.sources), by_feature.dtype))
 
     def export(self) -> dict[str, Any]:
-        return {str(feature): table for feature, table in self.tables.items()}
+        return {
+            str(feature): {
+                "table": table,
+                "imputer": imputer and imputer.without_out_of_bag().export(),
+            }
+            for feature, (table, imputer) in self.statistics.items()
+        }
 
     @classmethod
     def restore(cls, saved: dict[str, Any], category_counts: np.ndarray) -> "CategoryEncoding":
-        tables = {}
-        for key in saved:
+        statistics: dict[int, CategoryStatistics] = {}
+        for key, own in saved.items():
             if int(key) < 0 or not (count := int(category_counts[int(key)])):
                 raise ValueError("a feature that has no categories is encoded")
-            tables[int(key)] = fetch_within(saved, key, (count + 1, None), -HUGE, HUGE)
-        return cls(tables)
+            table, imputer = fetch_within(own, "table", (count + 1, None), -HUGE, HUGE), None
+            if own["imputer"] is not None:
+                inputs = cls(statistics).widen(category_counts)
+                imputer = Forest.restore(own["imputer"], inputs, table.shape[1])
+                if len(imputer.y) != len(table):
+                    raise ValueError("the imputer of a feature does not match its categories")
+            statistics[int(key)] = CategoryStatistics(table, imputer)
+        return cls(statistics)
 
 
 NO_ENCODING = CategoryEncoding({})

@@ -41,7 +41,7 @@ class TrainingRows:
             self.X, self.scaled_y, self.weights, self.category_counts > 0, self.n_threads
         )
         sample.features["direction"] = self.directions
-        for feature in (*self.unused, *self.encoding.tables):
+        for feature in (*self.unused, *self.encoding.statistics):
             sample.make_constant(feature)
         return sample
 

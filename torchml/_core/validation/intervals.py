@@ -116,7 +116,6 @@ def score_rows(held_out: HeldOut, calibration: QuantileCalibration | None) -> Sc
         low = np.where(least > y, least - y, np.minimum(inside - up_to, 0))
         high = np.where(most < y, y - most, np.minimum(inside - from_on, 0))
     values = np.stack([low, high])
-    weights = (
-        None if held_out.table.weights is None else np.tile(held_out.shares, (*values.shape[:2], 1))
-    )
+    is_even = held_out.table.weights is None and held_out.clusters is None
+    weights = None if is_even else np.tile(held_out.shares, (*values.shape[:2], 1))
     return Scores(values, weights, held_out.count)

@@ -4,6 +4,7 @@ Each way needs intervals of its own: a price that was seen a hundred times is kn
 for features never seen, and a store that was never seen is known least.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -24,6 +25,16 @@ FEW_MISSING = 20
 def category_keys(codes: np.ndarray) -> np.ndarray:
     """Number categories from 1, with 0 for a missing value and -1 for an unseen one."""
     return np.where(codes == UNSEEN, -1, np.nan_to_num(codes + 1)).astype(np.intp)
+
+
+def sets_to_hide(sizes: Sequence[int]) -> list[list[int]]:
+    """List columns with so many categories each alone, then the two with the most, and so on.
+
+    A row that is new in several takes the first set that holds them all. It is seldom new in a
+    column of few categories, so those are the last to be hidden along with others.
+    """
+    order = sorted(range(len(sizes)), key=lambda column: -sizes[column])
+    return [[i] for i in range(len(sizes))] + [order[:n] for n in range(2, len(sizes) + 1)]
 
 
 def ignored_features(table: TrainingRows) -> np.ndarray:
@@ -71,8 +82,13 @@ class Novelty:
 
     @cached_property
     def unseen_sets(self) -> list[tuple[int, ...]]:
-        """Each feature of categories alone, then all, for rows that are new in more than one."""
-        return [(feature,) for feature in self.seen] + [tuple(self.seen)] * (len(self.seen) > 1)
+        """The features that are hidden for each kind, as `sets_to_hide` lists them."""
+        features = list(self.seen)
+        return [tuple(features[i] for i in columns) for columns in self._column_sets]
+
+    @cached_property
+    def _column_sets(self) -> list[list[int]]:
+        return sets_to_hide([len(seen) for seen in self.seen.values()])
 
     @property
     def n_kinds(self) -> int:
@@ -93,7 +109,9 @@ class Novelty:
             is_unseen = ~seen[starts + keys]
             n_unseen = is_unseen.sum(axis=1)
             kinds = np.where(n_unseen == 1, UNSEEN_CATEGORY + is_unseen.argmax(axis=1), kinds)
-            kinds[n_unseen > 1] = self.n_kinds - 1
+            if (is_several := n_unseen > 1).any():
+                from_last = is_unseen[is_several][:, self._column_sets[-1][::-1]].argmax(axis=1)
+                kinds[is_several] = self.n_kinds - 1 - from_last
         return kinds
 
     @cached_property

@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from torchml._core import UNSEEN
 from torchml._core.distributions.calibrated import QuantileCalibration
 from torchml._core.learner import Learner
-from torchml._core.robust import tempered
+from torchml._core.robust import shares_of
 from torchml._core.threads import even_slices, thread_map
 from torchml._core.trees.forest import Forest
 from torchml._core.trees.training import TrainingRows
@@ -32,11 +31,8 @@ class Trial(ABC):
 
     def locate(self, rows: np.ndarray, unseen: Sequence[int] = ()) -> Any:
         """Return the places of held-out rows, as if some of their categories were new."""
-        X, encoding = self.table.X[rows], self.table.encoding
-        if unseen:
-            X[:, unseen] = UNSEEN
-            X = encoding.apply(X[:, : X.shape[1] - len(encoding.sources)])
-        return self.learner.locate(X)
+        X = self.table.X[rows]
+        return self.learner.locate(self.table.encoding.hide(X, unseen) if unseen else X)
 
 
 class FoldTrial(Trial):
@@ -110,7 +106,9 @@ class HeldOut:
     def shares(self) -> np.ndarray:
         """The say that each row has. They add up to 1."""
         weights = self.table.weights
-        return tempered(np.ones(len(self)) if weights is None else weights[self.rows])
+        return shares_of(
+            np.ones(len(self)) if weights is None else weights[self.rows], self.clusters
+        )
 
     @cached_property
     def clusters(self) -> np.ndarray | None:

@@ -8,10 +8,15 @@ import numpy as np
 
 from torchml._core.distributions import Errors
 from torchml._core.memo import Memo
-from torchml._core.robust import tempered
+from torchml._core.robust import shares_of, tempered
 from torchml._core.saved import HUGE, fetch, fetch_array, fetch_within
 from torchml._core.validation.folds import at_most
-from torchml._core.validation.novelty import NEW_FEATURES, REPEATED_FEATURES, UNSEEN_CATEGORY
+from torchml._core.validation.novelty import (
+    NEW_FEATURES,
+    REPEATED_FEATURES,
+    UNSEEN_CATEGORY,
+    sets_to_hide,
+)
 from torchml._core.validation.ranks import RankedScores, effective_count
 from torchml._inputs import check_integer
 
@@ -57,8 +62,10 @@ class ErrorSet:
         return replace(self, weights=self.all_weights() * is_kept)
 
     def in_clusters(self, clusters: np.ndarray) -> "ErrorSet":
-        count = effective_count(self.distribution.weights[:, 0], clusters)
-        return replace(self, n_clusters=float(count))
+        weights = self.all_weights()[:, 0]
+        if weights.any():
+            weights = shares_of(weights / weights.max(), clusters)
+        return ErrorSet(self.values, weights[:, None], float(effective_count(weights, clusters)))
 
     def unordered(self) -> "ErrorSet":
         """Return as many evenly spaced quantiles as the rows are worth, which name no row."""
@@ -118,7 +125,9 @@ class HeldOutErrors:
         sets[REPEATED_FEATURES] = any_row.only(is_repeated)
         return HeldOutErrors(sets, repeated)
 
-    def with_categories(self, effects: np.ndarray, is_known: np.ndarray) -> "HeldOutErrors":
+    def with_categories(
+        self, indicators: list[slice], effects: np.ndarray, is_known: np.ndarray
+    ) -> "HeldOutErrors":
         """Tell rows with an unseen category from the other rows with new features.
 
         `effects` (columns of categories, m, outputs) is what each column added to a held-out
@@ -127,10 +136,10 @@ class HeldOutErrors:
         if not len(effects):
             return self
         new, sets = self._set(NEW_FEATURES), dict(self.sets)
-        # In the order of `Novelty.unseen_sets`: each column alone, then all. Errors that stayed in
-        # the order of the rows would reveal the categories of each.
-        for i, effect in enumerate([*effects, effects.sum(0)] if len(effects) > 1 else effects):
-            sets[UNSEEN_CATEGORY + i] = replace(new, values=new.values + effect).unordered()
+        for i, columns in enumerate(sets_to_hide([c.stop - c.start for c in indicators])):
+            # Errors that stayed in the order of the rows would reveal the categories of each.
+            hidden = replace(new, values=new.values + effects[columns].sum(axis=0))
+            sets[UNSEEN_CATEGORY + i] = hidden.unordered()
         # If nearly every row has a category of its own, those rows are all there is to go by.
         has_weight = new.all_weights() > 0
         if has_weight.sum() / 4 <= (is_known & has_weight).sum() < has_weight.sum():

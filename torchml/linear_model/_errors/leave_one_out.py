@@ -55,7 +55,7 @@ def leave_one_out(
     own = pooled.all_weights() * (1 + 1e-9)
     is_alone = [(rows.X[:, c] * (totals[:, c] <= own)).any(axis=1) for c in indicators]
     is_known = ~np.any(is_alone, axis=0)[:, None]
-    return errors.with_categories(join_outputs(effects, solutions), is_known)
+    return errors.with_categories(indicators, join_outputs(effects, solutions), is_known)
 
 
 class _LeftOut:

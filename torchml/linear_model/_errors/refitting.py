@@ -41,7 +41,7 @@ def errors_of_clusters(
     """Hold out whole clusters. A row of a new cluster is new whatever its features."""
     found = _measure(rows, clusters, refit, indicators)
     errors = found.errors.in_clusters(clusters[to_numpy(found.positions)[:, 0]])
-    return HeldOutErrors.of(errors).with_categories(found.effects, found.is_known)
+    return HeldOutErrors.of(errors).with_categories(indicators, found.effects, found.is_known)
 
 
 def errors_of_rows(rows: Rows, refit: Refit, indicators: list[slice]) -> HeldOutErrors:
@@ -53,7 +53,7 @@ def errors_of_rows(rows: Rows, refit: Refit, indicators: list[slice]) -> HeldOut
         found = _measure(rows, hash_features(rows.X), refit, indicators)
         is_repeated = look_up(repeated, hash_features(sample.X))[1][..., None]
         errors = errors.with_repeats(found.errors, is_repeated, repeated)
-    return errors.with_categories(found.effects, found.is_known)
+    return errors.with_categories(indicators, found.effects, found.is_known)
 
 
 class _Measured(NamedTuple):
