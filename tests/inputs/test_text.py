@@ -4,6 +4,8 @@ import datetime as dt
 import time
 import unicodedata
 
+import dask
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -15,6 +17,7 @@ from frames import LIBRARIES
 from numpy.testing import assert_array_equal
 
 from torchml._core import UNSEEN
+from torchml._dask.survey import read_partitions
 from torchml._inputs import Schema
 from torchml._inputs.groups import find_groups, index_groups, read_groups
 
@@ -110,6 +113,25 @@ def test_one_stray_cell_leaves_postal_codes_categories(stray):
 @pytest.mark.parametrize("stray", ["N/A", " 7", 7, "-1"])
 def test_one_stray_cell_leaves_ids_categories(stray):
     assert kind([stray, *map(str, range(200))] * 3) == "category"
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        *((["12345", "54321"] * 40 + [stray], "category") for stray in ("-1", "12345.0", 12345)),
+        (["1", "2", "3"] * 40 + ["-1"], "category"),
+        (["0", "1.5"] * 40, "number"),
+        (["0"] * 60 + ["1.5"] * 20, "number"),
+        (["1", "2", "3"] * 40 + ["1.5", "2.5"], "number"),
+    ],
+)
+def test_a_stray_is_judged_by_its_rows_also_in_partitions(values, expected):
+    assert kind(values) == expected
+    with dask.config.set({"scheduler": "synchronous", "dataframe.convert-string": False}):
+        for n_partitions in (1, 7):
+            X = dd.from_pandas(column(values, object), n_partitions)
+            schema, _ = read_partitions(X, np.zeros(len(values)), None)
+            assert schema == Schema.learn(column(values))[0]
 
 
 @pytest.mark.parametrize("stray", ["N/A", " 7", "7"])

@@ -1,5 +1,6 @@
 """Learn from partitions the schema that the whole table would give."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -105,13 +106,17 @@ def _distinct_cells(positions: list[int], block: Any) -> list[_Found]:
             cells = read_cells(table.series(position))
         except CELL_ERRORS as error:
             raise naming_column(error, read_names(table)[position]) from error
-        found.append(_Found(Cells(cells.values, None, cells.categorical), {cells.order}))
+        counted = Cells(cells.values, None, cells.categorical, counts=cells.count_rows())
+        found.append(_Found(counted, {cells.order}))
     return found
 
 
 def _unite(first: list[_Found], second: list[_Found]) -> list[_Found]:
     united = []
     for (a, orders), (b, others) in zip(first, second, strict=True):
-        values = list(dict.fromkeys(a.values + b.values))
-        united.append(_Found(Cells(values, None, a.categorical or b.categorical), orders | others))
+        rows: Counter[Any] = Counter()
+        for value, count in zip(a.values + b.values, a.count_rows() + b.count_rows(), strict=True):
+            rows[value] += count
+        cells = Cells(list(rows), None, a.categorical or b.categorical, counts=list(rows.values()))
+        united.append(_Found(cells, orders | others))
     return united

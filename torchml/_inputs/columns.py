@@ -123,7 +123,7 @@ def describe(contents: Contents, n_rows: int) -> Column:
     if isinstance(contents, np.ndarray):
         return EMPTY if math.isnan(contents[0]) and np.isnan(contents).all() else NUMBER
     if not contents.categorical:
-        if are_numbers(contents.values, n_rows):
+        if are_numbers(contents, n_rows):
             return NUMBER
         try:
             if contents.times.kind:

@@ -30,6 +30,8 @@ class Cells:
     categorical: bool = False
     # All the categories of a dtype that orders them, from the lowest.
     order: Order = ()
+    # The number of rows that hold each value, where the rows themselves are elsewhere.
+    counts: list[int] | None = None
 
     @cached_property
     def times(self) -> Times:
@@ -38,6 +40,12 @@ class Cells:
     def spread(self, encoded: Any) -> Any:
         """Turn one number for each value into one for each row."""
         return encoded if self.codes is None else np.append(encoded, np.nan).take(self.codes)
+
+    def count_rows(self) -> list[int]:
+        """Return the number of rows that hold each value."""
+        if self.codes is None:
+            return self.counts or [1] * len(self.values)
+        return np.bincount(self.codes[self.codes >= 0], minlength=len(self.values)).tolist()
 
     def by_row(self) -> list[Any]:
         if self.codes is None:
