@@ -38,6 +38,7 @@ def fit(model, values, convert=lambda frame: frame, dtype=None):
                     "-1 days +07:{n}:00",
                 ),
                 *("{n}:30:00 h", "{n}' 3\"", "{n} 円"),
+                *("AUD {n}", "Rs {n}", "Rs.{n}", "<{:.2f}", ">= {n}", "≤{n}%", "<{n} mg"),
             )
         ),
         [f"{n} {unit}" for n in WHOLE[:10] for unit in ("KB", "MB", "GB")],
@@ -101,6 +102,9 @@ def test_a_word_among_python_numbers_is_refused():
         ["Jan", "Feb", "May"],
         ["36 months", "60 months"],
         ["1", "2", "3+"],
+        ["<=50K", ">50K"],
+        ["<18", ">65", "TOP 10"],
+        *([f"{label}{int(n) ** 3}" for n in WHOLE] for label in ("store ", "SKU ", "C", "AUD 00")),
         *([form.format(n) for n in WHOLE] for form in ("shop {}", "E{}.9", "v1.{}", "#{}", "{}-A")),
         [f"10{n} {chr(55 + int(n))}B" for n in WHOLE[:26]],
         [f"Market 20{n}" for n in WHOLE[:1]] + ["Fair", "Stall"],

@@ -10,6 +10,7 @@ from itertools import filterfalse
 from typing import Any
 
 from torchml._inputs.cells import is_absent, is_number, is_quantity, to_number
+from torchml._inputs.currencies import CURRENCY
 from torchml._inputs.dates import LOOKS_LIKE_TIME
 from torchml._inputs.labels import essence
 from torchml._inputs.numerals import are_codes
@@ -24,12 +25,16 @@ _UNIT = r" ?(?:[°/]?[^\W\d]++(?:[ /][^\W\d]++)?\.?|[°'\"])"
 # Numbers with units after them, as in 2 days 07:41:50; or a word before one that is not whole.
 _MEASURE = re.compile(rf"{_SYMBOLS}(?:0(?:{_UNIT},? ?\+?|:))+0?")
 _LABELLED = re.compile(r"[^\W\d]+\.? -?\d+[.,]\d+")
+_PRICED = re.compile(rf"(?:{CURRENCY})(?:\.? |\.)-?(?!0\d){_NUMBER.pattern}")
+# Like units, bounds make good categories while they are few: <18, >65.
+_BOUND = re.compile(r"[<>≤≥≈][<>= ]*(?=[^<>≤≥≈]+$)")
 _CODE = re.compile(r"[A-Z]{1,2}|(?=.*\d)(?=.*[A-Z])[A-Z\d][A-Z\d./_-]*")
 # Leading zeros, or long digits in groups, as on cards and in registers.
 _NUMERIC_CODE = re.compile(r"0\d.*|\d{3}([ .])\d{3}(?:\1\d{3})+")
 # Fewer values with a unit, such as pack sizes, make good categories.
 MOST_SIZES = 20
 _MOST_UNITS = 6
+_QUANTITIES = ("number", "amount", "measure")
 
 
 def refuse_lookalikes(cells: list[Any], n_rows: int) -> None:
@@ -73,10 +78,13 @@ def _kind(cell: Any) -> str:
     text = essence(cell)
     if (is_clear := is_time(text)) or LOOKS_LIKE_TIME.fullmatch(text):
         return "time" if is_clear else "unclear time"
+    if bound := _BOUND.match(text):
+        return "measure" if _kind(text[bound.end() :]) in _QUANTITIES else "word"
     shape = _NUMBER.sub("0", text)
     if _AMOUNT.fullmatch(shape):
         return "word" if _NUMERIC_CODE.fullmatch(text) else "amount"
-    return "measure" if _MEASURE.fullmatch(shape) or _LABELLED.fullmatch(text) else "word"
+    is_measure = _MEASURE.fullmatch(shape) or _LABELLED.fullmatch(text) or _PRICED.fullmatch(text)
+    return "measure" if is_measure else "word"
 
 
 def _are_measured(cells: list[str]) -> bool:
