@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from scipy.stats import norm
@@ -85,3 +86,16 @@ def test_gradients(rng, metric):
 def test_bad_arguments_are_named(array, metric, y, others, name):
     with pytest.raises(ValueError, match=f"^{name} "):
         metric(array(y), *others)
+
+
+def test_the_same_index_in_another_order_is_refused():
+    y = pd.Series(np.arange(6.0))
+    for call in (
+        lambda other: pinball_loss(other, y, 0.5),
+        lambda other: crps(y, other.to_frame(), [0.5]),
+        lambda other: coverage(y, y - 1, y + 1, sample_weight=other),
+        lambda other: interval_score(y, y - 9, other, 0.9),
+    ):
+        with pytest.raises(ValueError, match="same index labels in another order"):
+            call(y[::-1])
+        assert np.isfinite(call(y[::-1].reset_index(drop=True)))

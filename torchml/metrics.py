@@ -1,7 +1,8 @@
 """Losses and scores of quantiles and intervals.
 
 If any argument is a tensor the result is a tensor that gradients flow through; otherwise it is
-a float. Several outputs count equally. Shapes must match: nothing is broadcast.
+a float. Several outputs count equally. Shapes must match: nothing is broadcast. pandas
+arguments with the same index labels in another order are refused.
 """
 
 from collections.abc import Callable
@@ -12,7 +13,13 @@ import numpy as np
 import torch
 
 from torchml._core.losses import pinball
-from torchml._inputs import as_numbers, check_coverage, check_levels, check_sample_weight
+from torchml._inputs import (
+    as_numbers,
+    check_aligned,
+    check_coverage,
+    check_levels,
+    check_sample_weight,
+)
 from torchml._inputs.targets import check_finite
 from torchml._torch.devices import has_float64, with_float64
 
@@ -148,8 +155,8 @@ def interval_score(y: Any, low: Any, high: Any, coverage: float, sample_weight: 
         raise ValueError("low must not be above high.")
     if low.max() == np.inf or high.min() == -np.inf:
         raise ValueError("low must not be inf, nor high -inf: such an interval has no width.")
-    outside = (low - y).clip(min=0) + (y - high).clip(min=0)
-    return _average(high - low + penalty * outside, sample_weight)
+    distance = (low - y).clip(min=0) + (y - high).clip(min=0)
+    return _average(high - low + penalty * distance, sample_weight)
 
 
 @np.errstate(over="ignore")
@@ -191,6 +198,7 @@ def _read_intervals(y: Any, low: Any, high: Any, sample_weight: Any) -> list[Any
 
 def _read(arguments: dict[str, Any], sample_weight: Any) -> list[Any]:
     """Return the arguments, y first, as NumPy floats, or as tensors of one dtype if any is one."""
+    check_aligned(None, **arguments, sample_weight=sample_weight)
     tensors = [a for a in (*arguments.values(), sample_weight) if isinstance(a, torch.Tensor)]
     arrays: list[Any] = [
         value if isinstance(value, torch.Tensor) else as_numbers(value, name)
