@@ -19,7 +19,10 @@ def _named(month: str, year: str) -> str:
 
 
 def _dated(date: str, zone: str) -> str:
-    return rf"(?:[a-z]{{3,9}}\.?,? )?(?:{date})(?:(?:,? |T| at ){_CLOCK}{zone})?"
+    """Match a date that a clock may follow, or the clock before the year, as C writes it."""
+    usual = rf"(?:{date})(?:(?:,? |T| at |(?<=\d{{4}}):){_CLOCK}{zone})?"
+    year_last = rf"{_NAME}  ?{_DAY} {_CLOCK}(?:{zone} {_YEAR}| {_YEAR}{zone})"
+    return rf"(?:[a-z]{{3,9}}\.?,? )?(?:{usual}|{year_last})"
 
 
 # The year is in full, and the month follows it or has a name. A zone's name, such as CST, may
@@ -37,15 +40,21 @@ _ANY_DATE = [
     rf"{_YEAR}[-/.年]{_MONTH}[-/.月]{_DAY}日?|{_MONTH}/{_YEAR}",
     _named(r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?", r"(?:[12]\d)?\d\d"),
 ]
+_ANY_ZONE = r"(?: ?[a-z]{1,5})?(?: ?[-+][\d:]+)?(?: \([a-z ]+\))?"
+# Logs put their times in brackets, or leave out the year.
 LOOKS_LIKE_TIME = re.compile(
-    _dated("|".join(_ANY_DATE), r"(?: ?[a-z]{1,5})?(?: ?[-+][\d:]+)?") + f"|{_CLOCK}", re.IGNORECASE
+    rf"\[?(?:{_dated('|'.join(_ANY_DATE), _ANY_ZONE)}|(?:{_NAME}  ?{_DAY} )?{_CLOCK})\]?",
+    re.IGNORECASE,
 )
+# Web servers join the clock to the year with a colon, which dateutil does not read.
+_JOINING_COLON = re.compile(r"^([^:]*):(?=\d\d?:\d\d)(?<=\d{4}:)")
 
 
 def read_clear_date(text: str) -> dt.datetime | None:
     """Return the one moment that text can mean, or None. An impossible date is a ValueError."""
     if not _CLEAR.fullmatch(text):
         return None
+    text = _JOINING_COLON.sub(r"\1 ", text)
     # The default supplies the day of a bare month, which would otherwise be today's.
     return parser.parse(text, default=dt.datetime(2000, 1, 1), tzinfos=_zone)
 

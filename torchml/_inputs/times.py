@@ -133,8 +133,9 @@ def _read_text(text: str) -> _Time:
 def _read_written(moment: dt.datetime, text: str, nanoseconds: int) -> _Time:
     time = _read_datetime(moment, nanoseconds)
     offset = moment.utcoffset()
-    # An ending of Z, UTC or GMT names the zone. Digits give only its offset at that moment.
-    return time if offset is None or text[-1].isalpha() else (*time[:3], bare_zone(offset))
+    # Z, UTC or GMT, last or before the year, names the zone. Digits give only its offset just then.
+    is_named = text.rstrip("0123456789 ")[-1:].isalpha()
+    return time if offset is None or is_named else (*time[:3], bare_zone(offset))
 
 
 def _read_datetime(moment: dt.datetime, nanoseconds: int) -> _Time:
