@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -184,8 +184,7 @@ class Schema:
             return range(self.n_columns)
         given = list(map(str, table.names))
         position_of = {name: position for position, name in enumerate(given)}
-        if missing := [name for name in self._keys if name not in position_of]:
-            raise ValueError(f"X lacks columns that fit saw: {', '.join(map(repr, missing))}.")
+        refuse_lacking(self._keys, position_of)
         if len(position_of) < len(given):
             needed = set(self._keys)
             _check_distinct([name for name in given if name in needed])
@@ -211,6 +210,11 @@ def read_names(table: Table) -> tuple[str | int, ...]:
     names = tuple(map(plain_name, table.names or ()))
     _check_distinct(list(map(str, names)))
     return names
+
+
+def refuse_lacking(needed: list[str], given: Container[str]) -> None:
+    if missing := [name for name in needed if name not in given]:
+        raise ValueError(f"X lacks columns that fit saw: {', '.join(map(repr, missing))}.")
 
 
 def _frame_as_table(X: Any) -> Table | None:

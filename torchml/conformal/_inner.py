@@ -1,9 +1,12 @@
 """The model inside a `ConformalRegressor`: a torchml model, any other regressor, or a pipeline."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from importlib.util import find_spec
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 import sklearn
 import torch
@@ -12,8 +15,8 @@ from sklearn.pipeline import Pipeline
 from torchml._inputs import Schema, as_numbers
 from torchml._inputs.arrays import as_array, as_csr, is_sparse
 from torchml._inputs.columns import NUMBER
-from torchml._inputs.schema import read_names
-from torchml._inputs.tables import as_table
+from torchml._inputs.schema import read_names, refuse_lacking
+from torchml._inputs.tables import NamedColumns, as_table
 from torchml._torch.transforms import refuse_transforms
 from torchml.model import Model
 
@@ -46,7 +49,8 @@ class Inner:
         step = "" if is_routed else "".join(f"{p.steps[-1][0]}__" for p in self._pipelines)
         options = {step + name: value for name, value in given.items() if value is not None}
         if self.estimator is not self.model:
-            X, y = _without_torch(X, "X"), _without_torch(y, "y")
+            X = _as_frame(X, X.names) if isinstance(X, NamedColumns) else _without_torch(X, "X")
+            y = _without_torch(y, "y")
         with torch.no_grad():
             self.estimator.fit(X, y, **options)
 
@@ -54,12 +58,14 @@ class Inner:
         """Return what `model` takes."""
         for pipeline in self._pipelines:
             if len(pipeline) > 1:
-                X = pipeline[:-1].transform(_without_torch(X, "X"))
+                X = pipeline[:-1].transform(_as_input_of(pipeline, X))
         return X
 
     def predict(self, X: Any) -> np.ndarray:
         """Return the estimator's own predictions, as (rows, outputs)."""
-        predicted = as_numbers(self.estimator.predict(_without_torch(X, "X")), "The prediction")
+        predicted = as_numbers(
+            self.estimator.predict(_as_input_of(self.estimator, X)), "The prediction"
+        )
         return predicted.astype(np.float64).reshape(len(predicted), -1)
 
     def schema(self, X: Any) -> Schema:
@@ -70,6 +76,39 @@ class Inner:
             shape = X.shape if hasattr(X, "shape") else as_array(X, "X").shape
             return Schema(int(shape[1]) if len(shape) > 1 else 1)
         return Schema(table.n_columns, read_names(table), (NUMBER,) * table.n_columns)
+
+
+def _as_input_of(estimator: Any, X: Any) -> Any:
+    """Return X as a fitted scikit-learn estimator takes it: it reads no dict as a table."""
+    # One without a number of columns, such as a DictVectorizer, may want the dicts themselves.
+    if isinstance(X, Mapping | list | tuple | NamedColumns) and hasattr(
+        estimator, "n_features_in_"
+    ):
+        table = as_table(X)
+        if isinstance(table, NamedColumns):
+            names = getattr(estimator, "feature_names_in_", None)
+            return (
+                _as_frame(table, table.names).to_numpy()
+                if names is None
+                else _as_frame(table, names)
+            )
+    return _without_torch(X, "X")
+
+
+def _as_frame(table: NamedColumns, names: Any) -> Any:
+    """Return the named columns, in that order, as a frame of a library that is installed."""
+    library: Any = next(filter(find_spec, ("pandas", "polars")), None)
+    if library is None:
+        raise TypeError(
+            "X is a dict or records, which a scikit-learn estimator can take only as a data "
+            "frame. Install pandas or Polars, or pass an array."
+        )
+    given = dict(zip(map(str, table.names), table.columns, strict=True))
+    refuse_lacking(list(map(str, names)), given)
+    arrays = {name: np.asarray(given[name]) for name in map(str, names)}
+    # From a list, the library finds the dtype that the cells share.
+    columns = {name: a.tolist() if a.dtype == object else a for name, a in arrays.items()}
+    return nw.from_dict(columns, backend=library).to_native()
 
 
 def _without_torch(values: Any, name: str) -> Any:
