@@ -211,3 +211,9 @@ def test_a_clone_keeps_metadata_requests_and_shares_a_tensor(data, alpha):
         assert cloned.get_metadata_routing().fit.requests["sample_weight"] == "counts"
     assert cloned.alpha is model.alpha is alpha
     assert hasattr(model, "weight") and not hasattr(cloned, "weight")
+
+
+def test_a_pandas_row_is_told_how_to_stay_a_frame(data):
+    X = pd.DataFrame(data[0])
+    with pytest.raises(ValueError, match=r"X\.iloc\[\[0\]\]"):
+        Toy().fit(X, data[1]).predict(X.iloc[0])

@@ -49,8 +49,9 @@ def check_matrix_shape(shape: tuple[int, ...]) -> None:
     if len(shape) != 2:
         raise ValueError(
             f"X must have 2 dimensions (rows, columns), got shape {tuple(shape)}. Reshape your "
-            "data with X.reshape(-1, 1) for a single column (X.to_frame() for a Series), or "
-            "X.reshape(1, -1) for a single row."
+            "data with X.reshape(-1, 1) for a single column, or X.reshape(1, -1) for a single "
+            "row. In pandas, use X.to_frame() for a column, and take a row with X.iloc[[0]] "
+            "instead of X.iloc[0]."
         )
     check_row_count(shape[0])
 
