@@ -217,3 +217,11 @@ def test_a_pandas_row_is_told_how_to_stay_a_frame(data):
     X = pd.DataFrame(data[0])
     with pytest.raises(ValueError, match=r"X\.iloc\[\[0\]\]"):
         Toy().fit(X, data[1]).predict(X.iloc[0])
+
+
+def test_the_example_model_keeps_the_rules_of_every_model(data):
+    X, y = pd.DataFrame(np.abs(data[0])), pd.Series(np.abs(data[1]))
+    with pytest.raises(ValueError, match="another order"):
+        Toy().fit(X, y[::-1])
+    low, _ = Toy().fit(X, y, clusters=np.arange(40) // 2).predict_interval([[0.5, 0.0]], 0.99)
+    assert low == 0

@@ -6,8 +6,10 @@ from scipy import sparse
 from torchml import Model
 from torchml._core.distributions import Errors, Shifted
 from torchml._core.saved import fetch_array
-from torchml._inputs import Schema, check_sample_weight, check_targets
+from torchml._inputs import Schema, check_aligned, check_sample_weight, check_targets
 from torchml._io.state import Fitted
+from torchml._torch.ends import EndRules
+from torchml._torch.transforms import refuse_transforms
 
 
 def first_feature(features):
@@ -21,13 +23,17 @@ class Toy(Model):
         self.levels = levels
         self.anything = anything
 
-    def fit(self, X, y, sample_weight=None):
+    def fit(self, X, y, sample_weight=None, *, clusters=None):
+        refuse_transforms("Fitting", X, y, sample_weight)
+        # A model that holds out rows keeps each cluster together. This one holds out none.
+        check_aligned(X, y=y, sample_weight=sample_weight, clusters=clusters)
         schema, features = Schema.learn(X)
         targets, target = check_targets(y, features.shape[0])
         weights = check_sample_weight(sample_weight, len(targets))
         rows = np.arange(len(targets)) if weights is None else np.flatnonzero(weights)
         state = {"residuals": (targets - first_feature(features))[rows], "rows": rows}
-        return self._commit(Fitted(schema, target, state, self.levels))
+        ends = EndRules.of(targets, weights)
+        return self._commit(Fitted(schema, target, state, self.levels, ends=ends))
 
     def _distribution(self, fitted, X):
         residuals = fitted.state["residuals"]
