@@ -102,9 +102,9 @@ def test_tensor_parameters_are_shared_by_clones_and_detached_in_copies(data):
     tensor = torch.ones(1, requires_grad=True).exp()
     model = Toy(anything=tensor).fit(*data)
     assert clone(model).anything is tensor
-    for twin in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
-        assert twin.anything == tensor
-        assert_array_equal(twin.predict(data[0]), model.predict(data[0]))
+    for copied in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
+        assert copied.anything == tensor
+        assert_array_equal(copied.predict(data[0]), model.predict(data[0]))
     assert Toy(anything=torch.nn.Parameter(tensor)).set_params(anything=2).anything == 2
 
 
@@ -170,10 +170,10 @@ def test_buffers_and_inner_models_travel_with_the_fit(data, monkeypatch):
     monkeypatch.setitem(MODEL_MODULES, "Toy", "toy_model")
     model, loaded = Shifted(anything=Toy()).fit(*data), Shifted(anything=Toy())
     loaded.load_state_dict(model.state_dict())
-    for twin in (loaded, pickle.loads(pickle.dumps(model))):
-        assert_array_equal(twin.predict(data[0]), Toy().fit(*data).predict(data[0]) + 1)
-        assert twin.double().shift is twin._fitted.buffers["shift"]
-        assert not hasattr(twin.anything, "n_features_in_")
+    for copied in (loaded, pickle.loads(pickle.dumps(model))):
+        assert_array_equal(copied.predict(data[0]), Toy().fit(*data).predict(data[0]) + 1)
+        assert copied.double().shift is copied._fitted.buffers["shift"]
+        assert not hasattr(copied.anything, "n_features_in_")
 
 
 def test_apply_takes_a_function_and_sends_data_to_leaf_indices(data):

@@ -28,7 +28,7 @@ def collect(query: nw.LazyFrame[Any], name: str) -> nw.DataFrame[Any]:
     ):
         return frame
     again = query.collect()
-    if len(frame) != len(again) or not all(_alike(frame[c], again[c]) for c in frame.columns):
+    if len(frame) != len(again) or not all(_are_equal(frame[c], again[c]) for c in frame.columns):
         raise _unordered(name, "gave other rows, or another order, when it was run again")
     return frame
 
@@ -71,7 +71,7 @@ def _unordered_step(plan: Any) -> str | None:
     return None
 
 
-def _alike(first: nw.Series[Any], second: nw.Series[Any]) -> bool:
+def _are_equal(first: nw.Series[Any], second: nw.Series[Any]) -> bool:
     if not first.dtype.is_float():
         return first.dtype.is_nested() or first.to_list() == second.to_list()
     # Sums come out with other last digits when threads add them in another order.

@@ -68,8 +68,8 @@ def times_from_array(array: np.ndarray, zone: dt.tzinfo | None = None) -> Times:
 
 def times_from_cells(cells: list[Any]) -> Times:
     """Read Python objects or unambiguous text. The kind is empty if all are absent."""
-    if len(cells) > _FEW_CELLS and (alike := _read_usual_text(cells)):
-        return alike
+    if len(cells) > _FEW_CELLS and (all_at_once := _read_usual_text(cells)):
+        return all_at_once
     times = [_read_text(cell) if isinstance(cell, str) else _read_object(cell) for cell in cells]
     kinds, seconds, nanoseconds, zones = zip(*times, strict=True) if times else [()] * 4
     present = sorted(set(kinds) - {""})

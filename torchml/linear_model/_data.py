@@ -99,7 +99,7 @@ def read_training(
 def _seen_categories(
     schema: Schema, features: Any, y: np.ndarray, weights: np.ndarray | None
 ) -> Novelty | None:
-    counts = category_counts(schema)
+    counts = indicator_counts(schema)
     if not counts.any():
         return None
     # A later part of a stream may have categories that the first lacked. Those stay unseen.
@@ -129,7 +129,7 @@ def read_matrix(X: Any, schema: Schema) -> tuple[Features, Features]:
     return features, _with_indicators(schema, features)
 
 
-def category_counts(schema: Schema) -> np.ndarray:
+def indicator_counts(schema: Schema) -> np.ndarray:
     """Return the number of indicators that each of the schema's features has."""
     return np.array([len(feature.categories) for feature in schema.features])
 
@@ -138,7 +138,7 @@ def indicator_columns(schema: Schema) -> list[slice]:
     """Return the part of the design matrix that each column of categories became."""
     if schema.is_numeric:
         return []
-    counts, ends = category_counts(schema), np.cumsum(_widths(schema))
+    counts, ends = indicator_counts(schema), np.cumsum(_widths(schema))
     return [slice(ends[i] - counts[i], ends[i]) for i in np.flatnonzero(counts)]
 
 

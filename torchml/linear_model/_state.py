@@ -8,7 +8,7 @@ from torchml._core.saved import fetch, fetch_array
 from torchml._core.validation.novelty import Novelty
 from torchml._inputs import Schema, Target, check_integer
 from torchml._io.state import Fitted, fetch_tensor
-from torchml.linear_model._data import category_counts, design_width
+from torchml.linear_model._data import design_width, indicator_counts
 from torchml.linear_model._errors.held_out import HeldOutErrors
 from torchml.linear_model._solvers.algebra import to_numpy
 from torchml.linear_model._solvers.summary import Mean, Summary
@@ -47,7 +47,7 @@ def restore_state(saved: dict[str, Any], schema: Schema, target: Target) -> Fitt
     errors = HeldOutErrors.restore(saved["errors"], tasks, outputs)
     categories, stream, selection = saved["categories"], saved["stream"], saved["selection"]
     if categories is not None:
-        categories = Novelty.restore(categories, category_counts(schema))
+        categories = Novelty.restore(categories, indicator_counts(schema))
     if stream is not None:
         summary = _restore_summary(stream, tasks, width, outputs, has_intercept)
         stream = Stream(summary, check_integer(stream["n_rows"], "n_rows", 1), None, errors)
