@@ -102,9 +102,9 @@ def test_tensor_parameters_are_shared_by_clones_and_detached_in_copies(data):
     tensor = torch.ones(1, requires_grad=True).exp()
     model = Toy(anything=tensor).fit(*data)
     assert clone(model).anything is tensor
-    for twin in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
-        assert twin.anything == tensor
-        assert_array_equal(twin.predict(data[0]), model.predict(data[0]))
+    for copied in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
+        assert copied.anything == tensor
+        assert_array_equal(copied.predict(data[0]), model.predict(data[0]))
     assert Toy(anything=torch.nn.Parameter(tensor)).set_params(anything=2).anything == 2
 
 
@@ -170,10 +170,10 @@ def test_buffers_and_inner_models_travel_with_the_fit(data, monkeypatch):
     monkeypatch.setitem(MODEL_MODULES, "Toy", "toy_model")
     model, loaded = Shifted(anything=Toy()).fit(*data), Shifted(anything=Toy())
     loaded.load_state_dict(model.state_dict())
-    for twin in (loaded, pickle.loads(pickle.dumps(model))):
-        assert_array_equal(twin.predict(data[0]), Toy().fit(*data).predict(data[0]) + 1)
-        assert twin.double().shift is twin._fitted.buffers["shift"]
-        assert not hasattr(twin.anything, "n_features_in_")
+    for copied in (loaded, pickle.loads(pickle.dumps(model))):
+        assert_array_equal(copied.predict(data[0]), Toy().fit(*data).predict(data[0]) + 1)
+        assert copied.double().shift is copied._fitted.buffers["shift"]
+        assert not hasattr(copied.anything, "n_features_in_")
 
 
 def test_apply_takes_a_function_and_sends_data_to_leaf_indices(data):
@@ -211,3 +211,17 @@ def test_a_clone_keeps_metadata_requests_and_shares_a_tensor(data, alpha):
         assert cloned.get_metadata_routing().fit.requests["sample_weight"] == "counts"
     assert cloned.alpha is model.alpha is alpha
     assert hasattr(model, "weight") and not hasattr(cloned, "weight")
+
+
+def test_a_pandas_row_is_told_how_to_stay_a_frame(data):
+    X = pd.DataFrame(data[0])
+    with pytest.raises(ValueError, match=r"X\.iloc\[\[0\]\]"):
+        Toy().fit(X, data[1]).predict(X.iloc[0])
+
+
+def test_the_example_model_keeps_the_rules_of_every_model(data):
+    X, y = pd.DataFrame(np.abs(data[0])), pd.Series(np.abs(data[1]))
+    with pytest.raises(ValueError, match="another order"):
+        Toy().fit(X, y[::-1])
+    low, _ = Toy().fit(X, y, clusters=np.arange(40) // 2).predict_interval([[0.5, 0.0]], 0.99)
+    assert low == 0

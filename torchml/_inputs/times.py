@@ -68,8 +68,8 @@ def times_from_array(array: np.ndarray, zone: dt.tzinfo | None = None) -> Times:
 
 def times_from_cells(cells: list[Any]) -> Times:
     """Read Python objects or unambiguous text. The kind is empty if all are absent."""
-    if len(cells) > _FEW_CELLS and (alike := _read_usual_text(cells)):
-        return alike
+    if len(cells) > _FEW_CELLS and (all_at_once := _read_usual_text(cells)):
+        return all_at_once
     times = [_read_text(cell) if isinstance(cell, str) else _read_object(cell) for cell in cells]
     kinds, seconds, nanoseconds, zones = zip(*times, strict=True) if times else [()] * 4
     present = sorted(set(kinds) - {""})
@@ -133,8 +133,9 @@ def _read_text(text: str) -> _Time:
 def _read_written(moment: dt.datetime, text: str, nanoseconds: int) -> _Time:
     time = _read_datetime(moment, nanoseconds)
     offset = moment.utcoffset()
-    # An ending of Z, UTC or GMT names the zone. Digits give only its offset at that moment.
-    return time if offset is None or text[-1].isalpha() else (*time[:3], bare_zone(offset))
+    # Z, UTC or GMT, last or before the year, names the zone. Digits give only its offset just then.
+    is_named = text.rstrip("0123456789 ")[-1:].isalpha()
+    return time if offset is None or is_named else (*time[:3], bare_zone(offset))
 
 
 def _read_datetime(moment: dt.datetime, nanoseconds: int) -> _Time:
