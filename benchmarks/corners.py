@@ -192,6 +192,14 @@ def calibrated(scale: float) -> Iterator[Duel]:
             )
 
 
+def default_trees(scale: float) -> Iterator[Duel]:
+    """Ours cross-validates its pruning and calibrates; the peer grows one tree."""
+    for size in (1000, scaled(5000, scale), scaled(20_000, scale), scaled(100_000, scale)):
+        rivals = trees(f"defaults, {size:,} x 10", *friedman(size))
+        rivals.ours = ml.tree.DecisionTreeRegressor(n_jobs=1)
+        yield rivals.fit()
+
+
 def ridge_uses(scale: float, folder: Path) -> Iterator[Duel]:
     X, y = friedman(scaled(20_000, scale))
     yield ridges("50 x 10", X[:50], y[:50]).fit()
@@ -242,7 +250,7 @@ def flights(data: Path | None, scale: float) -> Iterator[Duel]:
     for _, table in read_tables(data / "tables", ["flights"]) if data else ():
         rows = table[: scaled(len(table), scale)]
         X, y = rows.iloc[:, :-1], rows.iloc[:, -1].to_numpy(float)
-        model = ml.tree.DecisionTreeRegressor(n_jobs=1)
+        model = ml.tree.DecisionTreeRegressor(min_samples_leaf=20, n_jobs=1)
         floats = np.ascontiguousarray(model.fit(X, y)._require_fit().schema.encode(X), float)
         for name, frame in {"pandas": X, "Polars": pl.from_pandas(X)}.items():
             yield race(
@@ -251,6 +259,12 @@ def flights(data: Path | None, scale: float) -> Iterator[Duel]:
                 lambda m=model, X=frame, y=y: m.fit(X, y),
                 lambda m=model, X=floats, y=y: m.fit(X, y),
             )
+        yield race(
+            "tree, defaults, flights in pandas: fit",
+            "scikit-learn absolute_error on those floats",
+            lambda X=X, y=y: ml.tree.DecisionTreeRegressor(n_jobs=1).fit(X, y),
+            lambda X=floats, y=y: tree.DecisionTreeRegressor(criterion="absolute_error").fit(X, y),
+        )
 
 
 def imports() -> Iterator[Duel]:
@@ -262,7 +276,7 @@ def imports() -> Iterator[Duel]:
 
 def every_duel(data: Path | None, scale: float, folder: Path) -> Iterator[Duel]:
     return chain(
-        *(group(scale) for group in (interfaces, tree_fits, forest_uses, scores)),
+        *(group(scale) for group in (interfaces, tree_fits, default_trees, forest_uses, scores)),
         *(group(scale, folder) for group in (tree_uses, large_forests, ridge_uses)),
         flights(data, scale),
         imports(),
