@@ -19,6 +19,8 @@ class Learner(ABC):
 
     # How far, in levels, the steps of a distribution may move when other rows are fitted.
     step_drift = 0.005
+    # Whether quantiles are training targets. Others can miss a tied target by a hair.
+    keeps_ties = True
 
     @property
     @abstractmethod
@@ -42,6 +44,10 @@ class Learner(ABC):
         if calibration is not None:
             return calibration.apply(partial(self.candidate, places))
         return Stacked([self.candidate(places, i, LEAVES) for i in range(self.n_outputs)])
+
+    def of_targets(self, places: Any) -> Distribution:
+        """Return a distribution (rows, outputs) over the training targets themselves."""
+        return self.distribution(places, None)
 
     @property
     @abstractmethod

@@ -18,9 +18,12 @@ from torchml._core.trees.importance import out_of_bag_gains
 from torchml._core.trees.tree import FittedTree
 from torchml._core.validation.in_sample import InSampleIntervals
 from torchml._core.validation.intervals import HeldOutIntervals
-from torchml._core.validation.novelty import NEW_FEATURES, Novelty
+from torchml._core.validation.novelty import NEW_FEATURES, REPEATED_FEATURES, Novelty
 
 AnyLearner = TypeVar("AnyLearner", bound=Learner)
+
+# A repeated row's interval holds a target that is tied from one of these levels to the other.
+TIED_LEVELS = np.array([0.4, 0.6])
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +74,14 @@ class Predictor(Generic[AnyLearner]):
         def of_kind(X: Features, kind: int) -> np.ndarray:
             if isinstance(self.intervals, InSampleIntervals):
                 return self.intervals.bounds(self.locate(X), kind, below, above)
-            return self.intervals.bounds(self._of_kind(X, kind, n_threads), kind, below, above)
+            found = self.intervals.bounds(self._of_kind(X, kind, n_threads), kind, below, above)
+            if kind == REPEATED_FEATURES and not self.learner.keeps_ties:
+                tied = self._tied_targets(X, n_threads)
+                if below <= TIED_LEVELS[0]:
+                    found[..., 0] = np.fmin(found[..., 0], tied)
+                if above <= 1 - TIED_LEVELS[1]:
+                    found[..., 2] = np.fmax(found[..., 2], tied)
+            return found
 
         groups = _by_kind(X, self.novelty.kinds(X))
         if len(groups) == 1:
@@ -80,6 +90,17 @@ class Predictor(Generic[AnyLearner]):
         for rows, own, kind in groups:
             found[rows] = of_kind(own, kind)
         return found
+
+    def _tied_targets(self, X: Features, n_threads: int) -> np.ndarray:
+        """Return the target (rows, outputs) that fills the middle of the distribution, or NaN."""
+        learner = self.learner
+        ends = Blockwise(
+            lambda rows: learner.of_targets(self.locate(X[rows])),
+            (X.shape[0], learner.n_outputs),
+            learner.rows_per_block,
+            n_threads,
+        ).quantiles(TIED_LEVELS)
+        return np.where(ends[..., 0] == ends[..., 1], ends[..., 0], np.nan)
 
     def _of_kind(self, X: Features, kind: int, n_threads: int) -> Distribution:
         if X.shape[0] <= self.learner.rows_per_block // 8 or isinstance(self.learner, FittedTree):

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from torchml._core import Features
-from torchml._core.distributions import Blend, Clipped, Distribution, Shifted
+from torchml._core.distributions import Blend, Clipped, Distribution, Shifted, Stacked
 from torchml._core.learner import ALL_ROWS, LEAVES, Learner
 from torchml._core.saved import HUGE, fetch, fetch_within
 from torchml._core.trees.forest import Forest
@@ -82,6 +82,11 @@ class Stack:
             whole = self.of_member(-1 if size == ALL_ROWS else -2 % len(self.members), places, size)
         return Clipped(whole, self.limits, self.scale)
 
+    def of_targets(self, places: Places) -> Distribution:
+        """Return the distribution of the forest of targets that weighs most in the blend."""
+        weights = [-1 if m.on_residuals else m.blend_weight for m in self.members]
+        return Clipped(self.of_member(int(np.argmax(weights)), places), self.limits, self.scale)
+
     def of_member(self, index: int, places: Places, size: int = LEAVES) -> Distribution:
         member = self.members[index]
         found = member.forest.candidate(places.leaves[index], 0, size)
@@ -115,6 +120,8 @@ class Stacks(Learner):
     stacks: list[Stack]
     gains: np.ndarray
 
+    keeps_ties = False
+
     @property
     def n_outputs(self) -> int:
         return len(self.stacks)
@@ -128,6 +135,10 @@ class Stacks(Learner):
 
     def candidate(self, places: list[Places], output: int, size: int) -> Distribution:
         return self.stacks[output].candidate(places[output], size)
+
+    def of_targets(self, places: list[Places]) -> Distribution:
+        pairs = zip(self.stacks, places, strict=True)
+        return Stacked([stack.of_targets(own) for stack, own in pairs])
 
     @property
     def feature_gains(self) -> np.ndarray:
