@@ -22,9 +22,9 @@ MODELS = {
     "auto": partial(ml.ensemble.AutoQuantileForest, random_state=0),
 }
 SWEEPS = {
-    "rows for each ID": (partial(ids, effect=5), "rows_each", [1, 2, 3, 4, 6, 10, 20, 50, 200]),
-    "share of repeats": (repeats, "share", [0, 0.02, 0.1, 0.3, 0.35, 0.5, 0.7, 0.9, 0.98]),
-    "size of outliers": (wild_targets, "size", [0, 3, 10, 30, 100, 1e3, 1e4, 1e6, 1e9]),
+    "Rows for each ID": (partial(ids, effect=5), "rows_each", [1, 2, 3, 4, 6, 10, 20, 50, 200]),
+    "Share of repeats": (repeats, "share", [0, 0.02, 0.1, 0.3, 0.35, 0.5, 0.7, 0.9, 0.98]),
+    "Size of outliers": (wild_targets, "size", [0, 3, 10, 30, 100, 1e3, 1e4, 1e6, 1e9]),
 }
 
 
@@ -75,7 +75,7 @@ def report(results):
 def sweep(models):
     """Show the loss at the median over the truth's, and the coverage, as one thing changes."""
     for title, (kind, argument, values) in SWEEPS.items():
-        print_header(title.capitalize(), *models)
+        print_header(title, *models)
         for value in values:
             table = kind(np.random.default_rng(2), 4000, **{argument: value})
             found = (measure(MODELS[name], table, 0.5) for name in models)
