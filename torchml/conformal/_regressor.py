@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from torchml._core.distributions import Distribution, Errors, Shifted
 from torchml._core.saved import fetch
+from torchml._core.trees.training import renumbered
 from torchml._core.validation.conformity import LEVELS, MEDIAN, Conformity, end_levels
 from torchml._core.validation.folds import Fold, split_once
 from torchml._inputs import (
@@ -139,8 +140,8 @@ class ConformalRegressor(Model):
         conformity = Conformity(
             targets[held_out],
             _predict_grid(inner, take_rows(X, held_out)),
-            _renumbered(groups, held_out),
-            _renumbered(clusters, held_out),
+            renumbered(groups, held_out),
+            renumbered(clusters, held_out),
             (targets[fitted] >= 0).all(axis=0),
         )
         schema = inner.schema(nw.to_native(X, pass_through=True))
@@ -232,7 +233,7 @@ class ConformalRegressor(Model):
 
     def _split(self, rows: np.ndarray, clusters: np.ndarray | None) -> Fold:
         """Hold out rows or clusters plainly at random. Any other way would break the guarantee."""
-        units = np.arange(len(rows)) if clusters is None else _renumbered(clusters, rows)
+        units = np.arange(len(rows)) if clusters is None else renumbered(clusters, rows)
         n_units, size = int(units.max(initial=-1)) + 1, self.calibration_size
         if isinstance(size, Integral):
             count = check_integer(size, "calibration_size", 1)
@@ -326,14 +327,6 @@ def _fitted(schema: Schema, target: Target, state: _State) -> Fitted:
         return Fitted(schema, target, state, None, ends)
     inner = model._require_fit()
     return Fitted(schema, inner.target, state, inner.levels, ends, models=(model,))
-
-
-def _renumbered(numbers: np.ndarray | None, rows: np.ndarray) -> Any:
-    return (
-        None
-        if numbers is None
-        else np.unique(numbers[rows], return_inverse=True)[1].astype(np.int64)
-    )
 
 
 def _is_empty(inner: Inner, X: Any) -> bool:

@@ -135,13 +135,7 @@ class ForestQueries(TreeModel):
         if fitted.levels is not None:
             return super()._predict_point(fitted, X)
         forest, size = fitted.state.forest, fitted.state.node_size
-        return self._read_leaves(
-            fitted,
-            X,
-            lambda leaves: np.stack(
-                [forest.means(leaves, i, size) for i in range(forest.n_outputs)], axis=1
-            ),
-        )
+        return self._read_leaves(fitted, X, lambda leaves: forest.all_means(leaves, size))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -120,11 +120,10 @@ class Stacker:
         """Draw in the targets that lie far from the median of rows like them, as means need."""
         pilot = self._grow(PILOT, table, y, PILOT_TREES)
         medians = pilot.candidate(pilot.out_of_bag_leaves(), 0, LEAVES).quantiles(np.array([0.5]))
-        deviations = np.nan_to_num(y - np.where(np.isnan(medians), np.median(y), medians)[:, 0])
+        medians = np.nan_to_num(medians[:, 0], nan=np.median(y))
+        deviations = y - medians
         damped = damp_wild(deviations)
-        return np.where(
-            damped == deviations, y, np.nan_to_num(medians[:, 0], nan=np.median(y)) + damped
-        )
+        return np.where(damped == deviations, y, medians + damped)
 
     def _grow(self, recipe: Recipe, table: TrainingRows, y: np.ndarray, n_trees: int) -> Forest:
         plan = ForestPlan(

@@ -111,15 +111,16 @@ class CategoryEncoder:
         )
         if not (y := categories.y[is_known]).any():
             return None
-        imputer = self._grow_pilot(categories, IMPUTER_DRAWS)
-        errors = y - imputer.all_means(imputer.out_of_bag_leaves(categories.weighted))
-        return imputer if np.square(errors).sum() < IMPUTER_LOSS * np.square(y).sum() else None
+        imputer, imputed = self._fit_pilot(categories, IMPUTER_DRAWS)
+        return imputer if np.square(y - imputed).sum() < IMPUTER_LOSS * np.square(y).sum() else None
 
-    def _grow_pilot(self, table: TrainingRows, most_draws: int) -> Forest:
+    def _fit_pilot(self, table: TrainingRows, most_draws: int) -> tuple[Forest, np.ndarray]:
+        """Return a small forest, and its out-of-bag means for the rows that have weight."""
         rules, rows = Rules.of(table.sorted, None, PILOT_LEAF), table.weighted
         bagging = table.bagging(rules, self.seed, min(most_draws / len(rows), 1), rows)
         trees = grow_forest(bagging, range(PILOT_TREES), table.n_threads)
-        return Forest(Bagged.join(trees), table.y, table.weights)
+        pilot = Forest(Bagged.join(trees), table.y, table.weights)
+        return pilot, np.nan_to_num(pilot.all_means(pilot.out_of_bag_leaves(rows)))
 
     @cached_property
     def _targets(self) -> np.ndarray:
@@ -143,8 +144,7 @@ class CategoryEncoder:
         rest[rows] = _each(clip_wild, rest[rows])
         others = replace(table, y=rest, weights=self._weights, output_scales=None)
         others = replace(others, unused=(*table.unused, *self._sizes))
-        pilot, weights = self._grow_pilot(others, PILOT_DRAWS), self._weights[rows]
-        explained = pilot.all_means(pilot.out_of_bag_leaves(rows))
+        explained, weights = self._fit_pilot(others, PILOT_DRAWS)[1], self._weights[rows]
         explained -= weights @ explained / weights.sum()
         # Only as much is taken off as the rows bear out.
         slopes = weights @ (explained * rest[rows]) / (weights @ explained**2).clip(1e-300)

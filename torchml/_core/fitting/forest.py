@@ -128,13 +128,7 @@ def _choose_mean_size(held_out: HeldOut) -> int:
     unit = np.abs(table.scaled_y[table.weighted]).max() or 1
 
     def losses_by_size(forest: Forest, leaves: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        means = np.stack(
-            [
-                [forest.means(leaves, i, size) for size in MEAN_SIZES]
-                for i in range(forest.n_outputs)
-            ],
-            axis=-1,
-        )
+        means = np.array([forest.all_means(leaves, size) for size in MEAN_SIZES])
         means = means if table.output_scales is None else means / table.output_scales
         return row_losses(table.scaled_y[rows] / unit, means[..., None] / unit, None).sum(-1).T
 

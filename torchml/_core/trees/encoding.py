@@ -41,7 +41,7 @@ class CategoryStatistics(NamedTuple):
             if true_codes is not None:
                 own = category_slots(true_codes[is_new]) % len(self.table)
                 leaves[imputer.out_of_bag_leaves(own) < 0] = -1
-            added[is_new] = imputer.all_means(leaves)
+            added[is_new] = np.nan_to_num(imputer.all_means(leaves))
         return np.concatenate([X, added], axis=1)
 
 

@@ -104,9 +104,9 @@ class Forest(Learner):
         means = _predictor.average_leaves(self._stand_ins(leaves, size), by_node)
         return self._within_targets(means, output)
 
-    def all_means(self, leaves: np.ndarray) -> np.ndarray:
-        """Return the leaves' means (rows, outputs); 0 for a row that no tree is left for."""
-        return np.nan_to_num([self.means(leaves, i) for i in range(self.n_outputs)]).T
+    def all_means(self, leaves: np.ndarray, size: int = LEAVES) -> np.ndarray:
+        """Return the means (rows, outputs); NaN for a row that no tree is left for."""
+        return np.stack([self.means(leaves, i, size) for i in range(self.n_outputs)], axis=1)
 
     def neighbors(self, leaves: np.ndarray, size: int, most: int) -> np.ndarray:
         """Return (rows, 2, most): the training rows that weigh most, and their shares."""

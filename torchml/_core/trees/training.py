@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -52,10 +53,15 @@ class TrainingRows:
 
     def clusters_of(self, rows: np.ndarray) -> np.ndarray | None:
         """Return the clusters of some rows, numbered from 0."""
-        if self.clusters is None:
-            return None
-        return np.unique(self.clusters[rows], return_inverse=True)[1]
+        return renumbered(self.clusters, rows)
 
     def bagging(self, rules: Rules, seed: int, draws: float | None, rows: np.ndarray) -> Bagging:
         """Plan a forest of some of these rows."""
         return Bagging(self.sorted, rules, seed, draws, rows, self.clusters_of(rows))
+
+
+def renumbered(numbers: np.ndarray | None, rows: np.ndarray) -> Any:
+    """Return the clusters or groups of some rows, numbered from 0; None if there are none."""
+    if numbers is None:
+        return None
+    return np.unique(numbers[rows], return_inverse=True)[1].astype(np.int64, copy=False)

@@ -8,6 +8,7 @@ import numpy as np
 
 from torchml._core.distributions import SortedSets
 from torchml._core.memo import Memo
+from torchml._core.rounding import two_sum
 from torchml._core.saved import fetch_array
 from torchml._core.trees.nodes import offsets_of
 from torchml._core.validation.quantiles import COMMON_LEVELS
@@ -110,7 +111,5 @@ def end_levels(below: float, above: float) -> tuple[int, int]:
 def _difference_rounded_up(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """Return the least float that is at least a - b, so that b plus it never falls short of a."""
     with np.errstate(over="ignore", invalid="ignore"):
-        difference = a - b
-        from_b = difference - a
-        lost = (a - (difference - from_b)) - (b + from_b)  # exactly, by Knuth's two-sum
+        difference, lost = two_sum(a, -b)
         return np.where(lost <= 0, difference, np.nextafter(difference, np.inf))

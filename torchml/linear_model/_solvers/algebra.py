@@ -124,10 +124,3 @@ def invert_triangle(upper: Array) -> Array:
     inverse[bottom, bottom] = invert_triangle(upper[bottom, bottom])
     inverse[top, bottom] = -inverse[top, top] @ upper[top, bottom] @ inverse[bottom, bottom]
     return inverse
-
-
-def two_sum(a: Array, b: Array) -> tuple[Array, Array]:
-    """Return a + b and its rounding error (Knuth)."""
-    total = a + b
-    b_part = total - a
-    return total, (a - (total - b_part)) + (b - b_part)

@@ -7,7 +7,8 @@ exact in float64; the rest is a millionth as large, and so is its rounding error
 
 from functools import reduce
 
-from torchml.linear_model._solvers.algebra import Array, column_peaks, namespace, nonzero, two_sum
+from torchml._core.rounding import two_sum
+from torchml.linear_model._solvers.algebra import Array, column_peaks, namespace, nonzero
 from torchml.linear_model._solvers.rows import Rows
 from torchml.linear_model._solvers.solution import Solution
 from torchml.linear_model._solvers.summary import Summary

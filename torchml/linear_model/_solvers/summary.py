@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from torchml._core.rounding import two_sum
 from torchml.linear_model._solvers.algebra import (
     EPSILON,
     Array,
@@ -16,7 +17,6 @@ from torchml.linear_model._solvers.algebra import (
     nonzero,
     take,
     triangle,
-    two_sum,
 )
 from torchml.linear_model._solvers.rows import Rows, require_finite
 
