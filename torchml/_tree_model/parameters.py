@@ -1,17 +1,27 @@
 """From an estimator's parameters to the rules that the grower follows."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
 from numbers import Integral
 from typing import Any
 
 import joblib
+import numpy as np
 from joblib.parallel import get_active_backend
 
 from torchml._core.trees.presort import SortedRows
 from torchml._core.trees.rules import UNLIMITED, Rules
-from torchml._inputs import check_integer, check_levels, check_option, check_real, rows_in_share
+from torchml._inputs import (
+    Schema,
+    as_numbers,
+    check_integer,
+    check_levels,
+    check_option,
+    check_real,
+    rows_in_share,
+)
 
 CRITERIA = ("quantile", "absolute_error", "squared_error")
 
@@ -81,6 +91,32 @@ def read_rules(
         max_leaves=_limit(model.max_leaf_nodes, "max_leaf_nodes", 2),
         split_cost=as_loss("ccp_alpha"),
     )
+
+
+def read_constraints(constraints: Any, schema: Schema) -> dict[str, Any]:
+    """Return what `TrainingRows` holds of a sequence for the columns, or of a dict by name."""
+    if constraints is None:
+        return {}
+    if isinstance(constraints, Mapping):
+        names = schema.names or ()
+        if unknown := [name for name in constraints if name not in names]:
+            raise ValueError(f"monotonic_cst names columns that X does not have: {unknown}.")
+        constraints = [constraints.get(name, 0) for name in names]
+    given = as_numbers(constraints, "monotonic_cst")
+    if given.shape != (schema.n_columns,) or not np.isin(given, (-1, 0, 1)).all():
+        raise ValueError(
+            f"monotonic_cst must hold -1, 0 or 1 for each of the {schema.n_columns} columns, "
+            f"got {constraints!r}."
+        )
+    for feature in schema.features:
+        if given[feature.column] and feature.kind == "category":
+            raise ValueError(f"monotonic_cst cannot order the categories of {feature.name!r}.")
+    directions = np.zeros(schema.n_features, np.int8)
+    directions[: schema.n_columns] = given
+    # The hour or weekday of a constrained timestamp would let predictions turn back.
+    derived = range(schema.n_columns, schema.n_features)
+    unused = tuple(index for index in derived if given[schema.features[index].column])
+    return {"directions": directions, "unused": unused}
 
 
 def row_count(value: Any, name: str, least: int, n_rows: int) -> int:

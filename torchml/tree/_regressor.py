@@ -16,13 +16,14 @@ from torchml._core.saved import fetch
 from torchml._core.trees.prune import pruning_path
 from torchml._core.trees.tree import FittedTree
 from torchml._dask.lazy import lazy_for_dask
-from torchml._inputs import Schema, Target, as_numbers, check_option, check_real, draw_seed
+from torchml._inputs import Schema, Target, check_option, check_real, draw_seed
 from torchml._io.state import Fitted
 from torchml._torch.outputs import deliver_indices
 from torchml._tree_model.base import TreeModel
 from torchml._tree_model.parameters import (
     count_threads,
     loss_per_impurity,
+    read_constraints,
     read_rules,
     trained_levels,
     tunes_itself,
@@ -116,7 +117,7 @@ class DecisionTreeRegressor(TreeModel):
         levels, seed = trained_levels(self), draw_seed(self.random_state)
         is_random = check_option(self.splitter, "splitter", ("best", "random")) == "random"
         data = Training.read(X, y, sample_weight, clusters, count_threads(self.n_jobs, default=1))
-        table = replace(data.table, **_read_constraints(self.monotonic_cst, data.schema))
+        table = replace(data.table, **read_constraints(self.monotonic_cst, data.schema))
         rules_for = partial(
             read_rules,
             self,
@@ -208,29 +209,3 @@ class DecisionTreeRegressor(TreeModel):
 
 def _leaves(fitted: Fitted, X: Any) -> np.ndarray:
     return fitted.state.predictor.locate(fitted.schema.encode(X))
-
-
-def _read_constraints(constraints: Any, schema: Schema) -> dict[str, Any]:
-    """Return what `TrainingRows` holds of a sequence for the columns, or of a dict by name."""
-    if constraints is None:
-        return {}
-    if isinstance(constraints, Mapping):
-        names = schema.names or ()
-        if unknown := [name for name in constraints if name not in names]:
-            raise ValueError(f"monotonic_cst names columns that X does not have: {unknown}.")
-        constraints = [constraints.get(name, 0) for name in names]
-    given = as_numbers(constraints, "monotonic_cst")
-    if given.shape != (schema.n_columns,) or not np.isin(given, (-1, 0, 1)).all():
-        raise ValueError(
-            f"monotonic_cst must hold -1, 0 or 1 for each of the {schema.n_columns} columns, "
-            f"got {constraints!r}."
-        )
-    for feature in schema.features:
-        if given[feature.column] and feature.kind == "category":
-            raise ValueError(f"monotonic_cst cannot order the categories of {feature.name!r}.")
-    directions = np.zeros(schema.n_features, np.int8)
-    directions[: schema.n_columns] = given
-    # The hour or weekday of a constrained timestamp would let predictions turn back.
-    derived = range(schema.n_columns, schema.n_features)
-    unused = tuple(index for index in derived if given[schema.features[index].column])
-    return {"directions": directions, "unused": unused}
