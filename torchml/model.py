@@ -2,15 +2,14 @@
 
 import math
 import os
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
-from torchml._core.distributions import Distribution
-from torchml._core.predictor import plain_level
+from torchml._answers import Answering
 from torchml._core.scores import explained_share
 from torchml._dask.lazy import lazy_for_dask, predict_lazily, predict_lazily_at
 from torchml._dask.partitions import Partitions
@@ -27,17 +26,17 @@ from torchml._inputs import (
     draw_seed,
     is_dask,
 )
+from torchml._inputs.arrays import refuse_dask
 from torchml._inputs.targets import check_finite
 from torchml._io import files
 from torchml._io.state import Fitted
-from torchml._torch.module import FittedModule
 from torchml._torch.outputs import Array, deliver, deliver_rows, deliver_several, infinite_like
 from torchml._torch.transforms import refuse_transforms
 
 Side = Literal["both", "upper", "lower"]
 
 
-class Model(RegressorMixin, FittedModule):
+class Model(RegressorMixin, Answering):
     """Base of every model: a `torch.nn.Module` and a scikit-learn regressor.
 
     A tensor `X` gives tensors on its device, in the wider of its own and the fitted `y`'s
@@ -55,33 +54,7 @@ class Model(RegressorMixin, FittedModule):
     """
 
     # A subclass calls `super().__init__()`, ends `fit` with `return self._commit(Fitted(...))`,
-    # and defines `_export_state`, `_restore_state`, `_distribution` and `_predict_bounds`. The
-    # hooks get the user's X, read nothing fitted from `self`, and return new arrays or tensors.
-
-    # Whether a row gets the same bits whichever rows it comes with. A matrix product need not.
-    _same_bits_in_any_batch: ClassVar[bool] = False
-    # Whether a tensor X stays in torch, so that tracing and torch.func can follow a prediction.
-    _predicts_in_torch: ClassVar[bool] = False
-
-    def _distribution(self, fitted: Fitted, X: Any) -> Distribution:
-        """Return the predicted distributions, of shape (..., rows, outputs)."""
-        raise NotImplementedError
-
-    def _predict_bounds(self, fitted: Fitted, X: Any, below: float, above: float) -> Any:
-        """Return the low end, the median and the high end, each (..., rows, outputs).
-
-        The ends leave out these shares of new rows. The caller makes one whose share is 0 infinite.
-        """
-        raise NotImplementedError
-
-    def _predict_point(self, fitted: Fitted, X: Any) -> Array:
-        """Return the plain prediction (..., rows, outputs): the trained level, or the mean."""
-        level, distribution = plain_level(fitted.levels), self._distribution(fitted, X)
-        return (
-            distribution.mean()
-            if level is None
-            else distribution.quantiles(np.array([level]))[..., 0]
-        )
+    # and defines `_export_state`, `_restore_state` and the hooks of `Answering`.
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, clusters: Any = None) -> Self:
         """Fit the model. If this fails or is interrupted, the model stays as it was.
@@ -105,6 +78,35 @@ class Model(RegressorMixin, FittedModule):
         """
         raise NotImplementedError
 
+    def update(self, X: Any, y: Any) -> Self:
+        """Recalibrate on newly observed rows, so that coverage follows drift without a refit.
+
+        This moves the intervals of rows later than all training rows, and their quantiles unless
+        the model is a plain tree or forest or a `ConformalRegressor`. Without a time column it
+        moves those of all rows. If it fails, the model stays as it was.
+
+        Parameters
+        ----------
+        X : array, tensor, sparse matrix or data frame of shape (rows, columns)
+            Rows observed since the fit or the last update. Those inside the fitted span of time,
+            without a time, or of a series that `fit` did not see are passed over.
+        y : array-like of shape (rows,) or (rows, outputs)
+            Their targets.
+
+        Returns
+        -------
+        Model
+            This model.
+        """
+        fitted = self._require_fit()
+        refuse_transforms("update")
+        refuse_dask(X, "X")
+        check_aligned(X, y=y)
+        if fitted.ends is not None and fitted.ends.is_amount.ndim > 2:
+            raise ValueError("update cannot be used with a batch of tasks. Fit each by itself.")
+        self._take_in(fitted, X, y)
+        return self
+
     @lazy_for_dask
     def predict(self, X: Any, quantiles: Any = None) -> Any:
         """Predict the trained level or the mean, or else any quantiles.
@@ -124,7 +126,7 @@ class Model(RegressorMixin, FittedModule):
         """
         fitted = self._fit_for(X)
         if quantiles is None:
-            return deliver_rows(self._predict_point(fitted, X), X, fitted.target)
+            return deliver_rows(self._answer_point(fitted, X), X, fitted.target)
         levels, bare = check_levels(quantiles)
         values = self._quantiles_in_order(fitted, X, levels)
         if bare:
@@ -172,7 +174,7 @@ class Model(RegressorMixin, FittedModule):
             In the shape of `predict(X)`.
         """
         fitted = self._fit_for(X)
-        return deliver_rows(self._distribution(fitted, X).mean(), X, fitted.target)
+        return deliver_rows(self._answer(fitted, X).mean(), X, fitted.target)
 
     @lazy_for_dask
     def predict_tail_mean(
@@ -197,7 +199,7 @@ class Model(RegressorMixin, FittedModule):
         fitted, level = self._fit_for(X), check_real(quantile, "quantile", 0.0, 1.0, "neither")
         is_upper = check_option(side, "side", ("upper", "lower")) == "upper"
         tail = (level, 1.0) if is_upper else (0.0, level)
-        return deliver_rows(self._distribution(fitted, X).mean(*tail), X, fitted.target)
+        return deliver_rows(self._answer(fitted, X).mean(*tail), X, fitted.target)
 
     def cdf(self, X: Any, y: Any) -> Any:
         """Predict the probability, for each row, of a target that is at most `y`.
@@ -221,7 +223,7 @@ class Model(RegressorMixin, FittedModule):
                 return predict_lazily_at(self.cdf, X, y)
             return predict_lazily(lambda rows, _: self.cdf(rows, y), X)
         check_aligned(X, y=y)
-        distribution = self._distribution(fitted, X)
+        distribution = self._answer(fitted, X)
         thresholds = _values_for_rows(y, distribution.shape, allow_one=True)
         if np.isnan(thresholds).any():
             raise ValueError("y must not have missing values (NaN).")
@@ -251,7 +253,7 @@ class Model(RegressorMixin, FittedModule):
             return predict_lazily(
                 lambda rows, i: self.sample(rows, n_samples, np.random.default_rng([seed, i])), X
             )
-        distribution = self._distribution(fitted, X)
+        distribution = self._answer(fitted, X)
         *rows, n_outputs = distribution.shape
         uniform = np.moveaxis(
             np.random.default_rng(seed).random((n_outputs, *rows, n_samples)), 0, -2
@@ -335,25 +337,23 @@ class Model(RegressorMixin, FittedModule):
         """Return the mean (..., rows, outputs), or the trained levels on a further axis."""
         fitted = fitted or self._require_fit()
         if fitted.levels is None:
-            return deliver(self._predict_point(fitted, X), None, fitted.target)
+            return deliver(self._answer_point(fitted, X), None, fitted.target)
         quantiles = self._quantiles_in_order(fitted, X, list(fitted.levels))
         return deliver(quantiles, None, fitted.target)
 
     def _quantiles_in_order(self, fitted: Fitted, X: Any, levels: list[float]) -> Array:
         rising = sorted(set(levels))
-        values = self._distribution(fitted, X).quantiles(np.array(rising))
+        values = self._answer(fitted, X).quantiles(np.array(rising))
         return values if rising == levels else values[..., np.searchsorted(rising, levels).tolist()]
 
     @lazy_for_dask
-    def _interval(self, X: Any, coverage: float, side: Side, **options: Any) -> tuple[Any, Any]:
-        """Do the work of `predict_interval`, passing a subclass's `options` to its hook."""
+    def _interval(self, X: Any, coverage: float, side: Side, groups: Any = None) -> tuple[Any, Any]:
+        """Do the work of `predict_interval`, within groups if the hook takes any."""
         fitted = self._fit_for(X)
         missed = min(1 - check_coverage(coverage), math.nextafter(1, 0))
         check_option(side, "side", ("both", "upper", "lower"))
         below = missed / 2 if side == "both" else missed if side == "lower" else 0.0
-        low, median, high = self._predict_bounds(fitted, X, below, missed - below, **options)
-        if fitted.ends is not None:
-            low, high = fitted.ends.apply(low, median, high, two_sided=side == "both")
+        low, _, high = self._answer_bounds(fitted, X, below, missed - below, groups)
         if side == "upper":
             low = infinite_like(high, -math.inf)
         elif side == "lower":

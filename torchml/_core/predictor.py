@@ -10,6 +10,8 @@ import numpy as np
 from torchml._core import Features
 from torchml._core.distributions import Blockwise, Distribution, Grouped
 from torchml._core.distributions.calibrated import QuantileCalibration
+from torchml._core.forecast.forecaster import AsOf, Forecaster
+from torchml._core.forecast.outlook import Outlook, Reach
 from torchml._core.learner import Learner
 from torchml._core.memo import Memo
 from torchml._core.trees.encoding import CategoryEncoding
@@ -37,12 +39,25 @@ class Predictor(Generic[AnyLearner]):
     calibrations: dict[int, QuantileCalibration]
     novelty: Novelty
     intervals: HeldOutIntervals | InSampleIntervals
+    # How rows that are later than all training rows are predicted, if not like any others.
+    as_of: AsOf | None = None
+    forecaster: Forecaster | None = None
     _gains: Memo = field(default_factory=Memo, init=False)
 
     @property
     def calibration(self) -> QuantileCalibration | None:
         """That of the usual row."""
         return self.calibrations.get(0)
+
+    @property
+    def reach(self) -> Reach:
+        """What later rows' errors may move: nothing that a plain model defines exactly."""
+        return "means" if self.calibrations else "intervals"
+
+    @property
+    def is_constrained(self) -> bool:
+        is_tree = isinstance(learner := self.learner, FittedTree)
+        return bool(self.novelty.ignored.any()) or (is_tree and learner.is_constrained)
 
     def locate(self, X: Features) -> Any:
         return self.learner.locate(self.encoding.apply(X))
@@ -91,6 +106,13 @@ class Predictor(Generic[AnyLearner]):
             found[rows] = of_kind(own, kind)
         return found
 
+    def later_quantiles(self, X: np.ndarray, outlook: Outlook, n_threads: int) -> np.ndarray:
+        """Return the quantiles (rows, outputs, levels) that forward folds measured the errors of."""
+        if self.forecaster is not None:
+            return self.forecaster.quantiles(X, outlook.horizons(X[:, outlook.time]), n_threads)
+        X = X if self.as_of is None else self.as_of.apply(X)
+        return self.distribution(X, n_threads).quantiles(outlook.levels)
+
     def _tied_targets(self, X: Features, n_threads: int) -> np.ndarray:
         """Return the target (rows, outputs) that fills the middle of the distribution, or NaN."""
         learner = self.learner
@@ -124,7 +146,9 @@ class Predictor(Generic[AnyLearner]):
         parts = ("encoding", "learner", "novelty", "intervals")
         calibrations = {str(kind): part.export() for kind, part in self.calibrations.items()}
         return {name: getattr(self, name).export() for name in parts} | {
-            "calibrations": calibrations
+            "calibrations": calibrations,
+            "as_of": self.as_of and self.as_of._asdict(),
+            "forecaster": self.forecaster and self.forecaster.export(),
         }
 
     @classmethod
@@ -144,7 +168,12 @@ class Predictor(Generic[AnyLearner]):
             intervals = InSampleIntervals.restore(saved["intervals"], learner, novelty.unseen_sets)
         else:
             intervals = HeldOutIntervals.restore(saved["intervals"], novelty.n_kinds, n_outputs)
-        return cls(encoding, learner, calibrations, novelty, intervals)
+        as_of, forecaster = saved["as_of"], saved["forecaster"]
+        if as_of is not None:
+            as_of = AsOf.restore(as_of, len(category_counts))
+        if forecaster is not None:
+            forecaster = Forecaster.restore(forecaster, kind, category_counts, n_outputs)
+        return cls(encoding, learner, calibrations, novelty, intervals, as_of, forecaster)
 
 
 def _by_kind(X: Features, kinds: np.ndarray | None) -> list[tuple[Any, Features, int]]:

@@ -13,11 +13,12 @@ from torchml._inputs.arguments import (
     rows_in_share,
 )
 from torchml._inputs.arrays import MAX_ROWS, check_row_count, is_dask
-from torchml._inputs.schema import Feature, Schema
+from torchml._inputs.schema import Encoded, Feature, Schema
 from torchml._inputs.targets import Target, as_numbers, check_sample_weight, check_targets
 
 __all__ = [
     "MAX_ROWS",
+    "Encoded",
     "Feature",
     "Features",
     "Schema",

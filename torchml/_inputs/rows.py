@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from torchml._inputs.arrays import as_csr, is_sparse, refuse_dask
+from torchml._inputs.schema import Encoded
 from torchml._inputs.series import without_string_views
 from torchml._inputs.tables import NamedColumns, as_table
 from torchml._inputs.targets import as_dense
@@ -21,6 +22,11 @@ def as_rows(values: Any, name: str) -> Any:
         return values.detach()
     table = as_table(values, name)
     return as_dense(values, name) if table is None else table.data
+
+
+def some_rows(X: Any, rows: np.ndarray) -> Any:
+    """Return rows by position, of features in any form that a model takes."""
+    return Encoded(X.features[rows]) if isinstance(X, Encoded) else take_rows(as_rows(X, "X"), rows)
 
 
 def take_rows(values: Any, rows: np.ndarray) -> Any:

@@ -45,6 +45,13 @@ class Feature(NamedTuple):
     categories: tuple[Label, ...] = ()
 
 
+class Encoded:
+    """Features that `Schema.encode` has returned, and that it passes through unread."""
+
+    def __init__(self, features: Features) -> None:
+        self.features, self.shape = features, features.shape
+
+
 @dataclass(frozen=True)
 class Schema:
     """How input becomes a matrix of floats. `Schema(width)` stands for plain numbers."""
@@ -68,13 +75,15 @@ class Schema:
         if numbers is not None:
             return cls(len(names), names, tuple(describe(x, len(x)) for x in numbers.T)), numbers
         contents, columns = zip(
-            *(_study(table, i, name) for i, name in enumerate(names)), strict=True
+            *(study_column(table, i, name) for i, name in enumerate(names)), strict=True
         )
         schema = cls(len(names), names, columns)
         return schema, schema._assemble(table.n_rows, contents.__getitem__)
 
     def encode(self, X: Any) -> Features:
         """Return the features of X, which may be X itself: never write to them."""
+        if isinstance(X, Encoded):
+            return X.features
         table = _frame_as_table(X)
         if table is not None:
             return self._encode_table(table)
@@ -102,8 +111,12 @@ class Schema:
     @cached_property
     def n_features(self) -> int:
         """The width of the encoded matrix."""
-        n_timestamps = sum(column.kind == "timestamp" for column in self.columns)
-        return self.n_columns + len(CALENDAR_KINDS) * n_timestamps
+        return self.n_columns + len(CALENDAR_KINDS) * len(self.timestamps)
+
+    @cached_property
+    def timestamps(self) -> tuple[int, ...]:
+        """The positions of the columns that hold them."""
+        return tuple(i for i, column in enumerate(self.columns) if column.kind == "timestamp")
 
     @cached_property
     def features(self) -> tuple[Feature, ...]:
@@ -221,7 +234,7 @@ def _frame_as_table(X: Any) -> Table | None:
     return None if isinstance(X, (np.ndarray, torch.Tensor)) else as_table(X)
 
 
-def _study(table: Table, position: int, name: str | int) -> tuple[Contents, Column]:
+def study_column(table: Table, position: int, name: str | int) -> tuple[Contents, Column]:
     try:
         contents = table.column(position)
         return contents, describe(contents, table.n_rows)

@@ -11,7 +11,7 @@ import numpy as np
 from torchml._core.learner import LEAVES
 from torchml._core.validation.intervals import OFF_THE_STEP
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 Fit = dict[str, Any]
 
@@ -107,4 +107,11 @@ def _stack_2(stack: Fit) -> Fit:
     return {**stack, "members": members, "trend_weight": stack["pulls"]["trend"]}
 
 
-_STEPS: list[Callable[[str, Fit], Fit]] = [_from_1]
+def _from_2(name: str, fit: Fit) -> Fit:
+    fit = {**fit, "_header": {**fit["_header"], "outlook": None}}
+    if "learner" in fit:
+        fit |= {"as_of": None, "forecaster": None}
+    return fit
+
+
+_STEPS: list[Callable[[str, Fit], Fit]] = [_from_1, _from_2]

@@ -10,6 +10,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 import torch
 
+from torchml._core.forecast.outlook import Outlook
 from torchml._core.saved import check_layout, fetch
 from torchml._inputs import Schema, Target
 from torchml._io.migrations import FORMAT_VERSION, upgrade
@@ -49,6 +50,8 @@ class Fitted(Generic[State]):
     buffer_names: tuple[str, ...] | None = None
     # Models inside `state`, which `.to()` must reach too.
     models: tuple[Any, ...] = ()
+    # For later rows; None until the first update, unless there is a time column.
+    outlook: Outlook | None = None
 
     def own_buffers(self) -> dict[str, torch.Tensor]:
         names = self.buffers if self.buffer_names is None else self.buffer_names

@@ -9,6 +9,7 @@ import torch
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
+from torchml._core.forecast.outlook import Outlook
 from torchml._core.saved import fetch, fetch_array
 from torchml._inputs import Schema, Target, check_flag, check_integer, check_levels
 from torchml._io.state import Fitted, flatten, reading
@@ -81,6 +82,7 @@ class FittedModule(BaseEstimator, torch.nn.Module):
             "target": tuple(fitted.target),
             "levels": None if fitted.levels is None else [float(q) for q in fitted.levels],
             "is_amount": fitted.ends and fitted.ends.is_amount,
+            "outlook": fitted.outlook and fitted.outlook.export(),
         }
         buffers = {name: tensor.detach() for name, tensor in fitted.own_buffers().items()}
         return {**buffers, **self._export_state(fitted), _HEADER: header}
@@ -98,7 +100,9 @@ class FittedModule(BaseEstimator, torch.nn.Module):
         if header["is_amount"] is not None:
             tasks = (None,) * (fetch(header, "is_amount", np.ndarray).ndim - 2)
             ends = EndRules(fetch_array(header, "is_amount", np.bool_, (*tasks, 1, n_outputs)))
-        return replace(fitted, levels=levels, ends=ends)
+        if (outlook := header["outlook"]) is not None:
+            outlook = Outlook.restore(outlook, fitted.schema.n_columns, n_outputs)
+        return replace(fitted, levels=levels, ends=ends, outlook=outlook)
 
     def __getattr__(self, name: str) -> Any:
         # Python comes here when a property raises an AttributeError, as NotFittedError is, and

@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 from sklearn.utils import Tags
 
+from torchml._answers import Split
 from torchml._core.distributions import Distribution
+from torchml._core.forecast.outlook import TRUSTED_LEVELS, Outlook, Reach
 from torchml._io.state import Fitted
 from torchml._tree_model.parameters import count_threads
 from torchml.model import Model
@@ -36,6 +38,27 @@ class TreeModel(Model):
         features, n_threads = fitted.schema.encode(X), self._count_threads()
         ends = fitted.state.predictor.bounds(features, below, above, n_threads)
         return ends[..., 0], ends[..., 1], ends[..., 2]
+
+    def _read_rows(self, fitted: Fitted, X: Any, outlook: Outlook | None) -> Split:
+        split, forecaster = (
+            super()._read_rows(fitted, X, outlook),
+            fitted.state.predictor.forecaster,
+        )
+        if forecaster is None:
+            return split
+        # A series without a past is as new as any category that was never seen, and treated so.
+        return split._replace(is_later=split.is_later & forecaster.knows(split.rows.features))
+
+    def _ladders(self, fitted: Fitted, X: Any, outlook: Outlook | None) -> np.ndarray:
+        predictor, n_threads = fitted.state.predictor, self._count_threads()
+        if outlook is not None and outlook.is_measured:
+            return predictor.later_quantiles(X.features, outlook, n_threads)
+        if predictor.calibrations:
+            return predictor.distribution(X.features, n_threads).quantiles(TRUSTED_LEVELS)
+        return super()._ladders(fitted, X, outlook)
+
+    def _outlook_rules(self, fitted: Fitted) -> tuple[Reach, bool]:
+        return fitted.state.predictor.reach, fitted.state.predictor.is_constrained
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

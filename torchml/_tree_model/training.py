@@ -4,10 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from torchml._core.forecast.outlook import Outlook
 from torchml._core.trees.presort import tame_weights
 from torchml._core.trees.training import TrainingRows
 from torchml._inputs import Schema, Target, check_aligned, check_sample_weight, check_targets
 from torchml._inputs.groups import read_groups
+from torchml._inputs.timeline import read_timeline
 from torchml._io.state import Fitted
 from torchml._torch.ends import EndRules
 from torchml._torch.transforms import refuse_transforms
@@ -22,7 +24,9 @@ class Training(NamedTuple):
     total_weight: float  # in the user's units
 
     @classmethod
-    def read(cls, X: Any, y: Any, sample_weight: Any, clusters: Any, n_threads: int) -> "Training":
+    def read(
+        cls, X: Any, y: Any, sample_weight: Any, clusters: Any, time: Any, n_threads: int
+    ) -> "Training":
         refuse_transforms("Fitting", X, y, sample_weight)
         check_aligned(X, y=y, sample_weight=sample_weight, clusters=clusters)
         schema, features = Schema.learn(X)
@@ -38,9 +42,12 @@ class Training(NamedTuple):
             tame_weights(weights),
             None if clusters is None else read_groups(clusters, len(targets), "clusters")[1],
             n_threads=n_threads,
+            timeline=read_timeline(time, schema, features, weights),
         )
         return cls(schema, target, table, total)
 
-    def fitted(self, state: Any, levels: tuple[float, ...] | None) -> Fitted:
+    def fitted(
+        self, state: Any, levels: tuple[float, ...] | None, outlook: Outlook | None
+    ) -> Fitted:
         ends = EndRules.of(self.table.y, self.table.weights)
-        return Fitted(self.schema, self.target, state, levels, ends)
+        return Fitted(self.schema, self.target, state, levels, ends, outlook=outlook)

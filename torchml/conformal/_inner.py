@@ -1,7 +1,8 @@
 """The model inside a `ConformalRegressor`: a torchml model, any other regressor, or a pipeline."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib.util import find_spec
 from typing import Any
@@ -12,11 +13,13 @@ import sklearn
 import torch
 from sklearn.pipeline import Pipeline
 
+from torchml._core.forecast.outlook import Outlook
 from torchml._inputs import Schema, as_numbers
 from torchml._inputs.arrays import as_array, as_csr, is_sparse
-from torchml._inputs.columns import NUMBER
-from torchml._inputs.schema import read_names, refuse_lacking
-from torchml._inputs.tables import NamedColumns, as_table
+from torchml._inputs.columns import EMPTY, Column
+from torchml._inputs.schema import CELL_ERRORS, read_names, refuse_lacking, study_column
+from torchml._inputs.tables import NamedColumns, Table, as_table
+from torchml._inputs.timeline import is_automatic, time_position
 from torchml._torch.transforms import refuse_transforms
 from torchml.model import Model
 
@@ -68,14 +71,47 @@ class Inner:
         )
         return predicted.astype(np.float64).reshape(len(predicted), -1)
 
-    def schema(self, X: Any) -> Schema:
-        """Describe the columns. Of another library's model, only their names are known."""
+    @property
+    def outlook(self) -> Outlook | None:
+        return None if self.model is None else self.model._require_fit().outlook
+
+    @property
+    def looks_ahead(self) -> bool:
+        """Whether the model has a time column of its own, and so calibrates later rows."""
+        return self.outlook is not None and self.outlook.time is not None
+
+    @property
+    def is_rigid(self) -> bool:
+        return self.model is not None and self.model._outlook_rules(self.model._require_fit())[1]
+
+    def is_constrained_in(self, column: int) -> bool:
+        if self.model is None or self.model is not self.estimator or not self.is_rigid:
+            return False
+        return bool(self.model._require_fit().state.predictor.novelty.ignored[column])
+
+    def schema(self, X: Any, time: Any = None) -> Schema:
+        """Describe the columns. For another library's model, none is read but those of times."""
         if isinstance(self.estimator, Model):
             return self.estimator._require_fit().schema
         if isinstance(X, torch.Tensor) or (table := as_table(X)) is None:
             shape = X.shape if hasattr(X, "shape") else as_array(X, "X").shape
             return Schema(int(shape[1]) if len(shape) > 1 else 1)
-        return Schema(table.n_columns, read_names(table), (NUMBER,) * table.n_columns)
+        names = Schema(table.n_columns, read_names(table), (EMPTY,) * table.n_columns)
+        columns = list(names.columns)
+        if is_automatic(time):
+            columns = [_timestamps_or_empty(table, i) for i in range(table.n_columns)]
+        elif time is not None:
+            position = time_position(time, names)
+            columns[position] = study_column(table, position, time)[1]
+        return replace(names, columns=tuple(columns))
+
+
+def _timestamps_or_empty(table: Table, position: int) -> Column:
+    # The estimator may take what torchml's own models refuse.
+    with suppress(*CELL_ERRORS):
+        if (column := study_column(table, position, position)[1]).kind == "timestamp":
+            return column
+    return EMPTY
 
 
 def _as_input_of(estimator: Any, X: Any) -> Any:

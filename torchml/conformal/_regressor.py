@@ -1,7 +1,7 @@
 """The split conformal estimator."""
 
 import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
 from typing import Any, Self
@@ -13,7 +13,9 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted
 
+from torchml._answers import Split
 from torchml._core.distributions import Distribution, Errors, Shifted
+from torchml._core.forecast.outlook import Outlook, Reach
 from torchml._core.saved import fetch
 from torchml._core.trees.training import renumbered
 from torchml._core.validation.conformity import LEVELS, MEDIAN, Conformity, end_levels
@@ -38,6 +40,7 @@ from torchml._io.state import Fitted
 from torchml._torch.ends import EndRules
 from torchml._torch.outputs import Array
 from torchml._torch.transforms import refuse_transforms
+from torchml.conformal._forward import History, later_quantiles
 from torchml.conformal._inner import Inner
 from torchml.model import Model, Side
 
@@ -73,6 +76,10 @@ class ConformalRegressor(Model):
         quantiles of its own, they are its prediction plus those of its calibration errors.
     calibration_size : float or int, default=0.25
         The share, or the number, of rows that `fit` holds out; of clusters, if it is given any.
+    time : str, int or None, default="auto"
+        The column that orders the rows, by name or position; "auto" takes the timestamp that
+        reaches latest. Rows later than all training rows are not exchangeable with them, so their
+        intervals are calibrated on forward folds, without a guarantee.
     random_state : int, RandomState or Generator, optional
         Seeds the choice of those rows.
 
@@ -85,11 +92,17 @@ class ConformalRegressor(Model):
     """
 
     def __init__(
-        self, model: Any, *, calibration_size: float = 0.25, random_state: Any = None
+        self,
+        model: Any,
+        *,
+        calibration_size: float = 0.25,
+        time: str | int | None = "auto",
+        random_state: Any = None,
     ) -> None:
         super().__init__()
         self.model = model
         self.calibration_size = calibration_size
+        self.time = time
         self.random_state = random_state
 
     def fit(
@@ -129,12 +142,12 @@ class ConformalRegressor(Model):
         clusters = None if clusters is None else read_groups(clusters, n_rows, "clusters")[1]
         rows = np.arange(n_rows) if weights is None else np.flatnonzero(weights)
         fitted, held_out = self._split(rows, clusters)
-        inner.fit(
-            take_rows(X, fitted),
-            take_rows(as_rows(y, "y"), fitted),
-            None if weights is None else weights[fitted],
-            None if clusters is None else clusters[fitted],
-        )
+
+        def fit(model: Inner, rows: np.ndarray) -> None:
+            own = (None if values is None else values[rows] for values in (weights, clusters))
+            model.fit(take_rows(X, rows), take_rows(as_rows(y, "y"), rows), *own)
+
+        fit(inner, fitted)
         if labels is not None:
             labels = [labels[position] for position in np.unique(groups[held_out])]
         conformity = Conformity(
@@ -144,8 +157,10 @@ class ConformalRegressor(Model):
             renumbered(clusters, held_out),
             (targets[fitted] >= 0).all(axis=0),
         )
-        schema = inner.schema(nw.to_native(X, pass_through=True))
-        return self._commit(_fitted(schema, target, _State(inner, conformity, labels)))
+        X = nw.to_native(X, pass_through=True)
+        schema, state = inner.schema(X, self.time), _State(inner, conformity, labels)
+        history = History(inner, schema, self.time, X, targets, weights, clusters)
+        return self._commit(_fitted(schema, target, state, history.after_fit(fit)))
 
     def calibrate(self, X: Any, y: Any, groups: Any = None, *, clusters: Any = None) -> Self:
         """Calibrate a copy of a model that is already fitted.
@@ -183,7 +198,9 @@ class ConformalRegressor(Model):
         ends = None if inner.model is None else inner.model._require_fit().ends
         may_stop = np.ones(n_outputs, bool) if ends is None else ends.is_amount[0]
         conformity = Conformity(targets.copy(), quantiles, groups, clusters, may_stop)
-        return self._commit(_fitted(inner.schema(X), target, _State(inner, conformity, labels)))
+        schema, state = inner.schema(X, self.time), _State(inner, conformity, labels)
+        history = History(inner, schema, self.time, X, targets, None, clusters)
+        return self._commit(_fitted(schema, target, state, history.after_calibration()))
 
     def predict_interval(
         self, X: Any, coverage: float = 0.9, side: Side = "both", groups: Any = None
@@ -252,7 +269,7 @@ class ConformalRegressor(Model):
         inner = fitted.state.inner
         if inner.model is None or _is_empty(inner, X):
             return Shifted(self._predict_point(fitted, X), fitted.state.errors)
-        return inner.model._distribution(inner.model._require_fit(), inner.transform(X))
+        return inner.model._answer(inner.model._require_fit(), inner.transform(X))
 
     def _predict_point(self, fitted: Fitted, X: Any) -> Array:
         inner = fitted.state.inner
@@ -260,7 +277,7 @@ class ConformalRegressor(Model):
             return np.empty((0, fitted.target.n_outputs))
         if inner.model is None:
             return inner.predict(X)
-        return inner.model._predict_point(inner.model._require_fit(), inner.transform(X))
+        return inner.model._answer_point(inner.model._require_fit(), inner.transform(X))
 
     def _predict_bounds(
         self, fitted: Fitted, X: Any, below: float, above: float, groups: Any = None
@@ -289,6 +306,22 @@ class ConformalRegressor(Model):
             middle = low / 2 + high / 2
             ends = ends[0].clip(max=middle), ends[1].clip(min=middle)
         return ends[0], median, ends[1]
+
+    def _read_rows(self, fitted: Fitted, X: Any, outlook: Outlook | None) -> Split:
+        if fitted.state.inner.estimator is fitted.state.inner.model:
+            return super()._read_rows(fitted, X, outlook)
+        if outlook is None or outlook.time is None:
+            return Split(X, None, np.ones(as_rows(X, "X").shape[0], bool))
+        return super()._read_rows(fitted, X, outlook)._replace(rows=X)
+
+    def _ladders(self, fitted: Fitted, X: Any, outlook: Outlook | None) -> np.ndarray:
+        inner = fitted.state.inner
+        if outlook and (outlook.is_measured or (outlook.time is not None and inner.looks_ahead)):
+            return later_quantiles(inner, X)
+        return super()._ladders(fitted, X, outlook)
+
+    def _outlook_rules(self, fitted: Fitted) -> tuple[Reach, bool]:
+        return "intervals", fitted.state.inner.is_rigid
 
     def _export_state(self, fitted: Fitted) -> dict[str, Any]:
         state = fitted.state
@@ -320,13 +353,17 @@ class ConformalRegressor(Model):
         return tags
 
 
-def _fitted(schema: Schema, target: Target, state: _State) -> Fitted:
+def _fitted(
+    schema: Schema, target: Target, state: _State, outlook: Outlook | None = None
+) -> Fitted:
     conformity, model = state.conformity, state.inner.model
     ends = EndRules(EndRules.of(conformity.y, None).is_amount & conformity.may_stop_at_zero)
+    if outlook is not None:
+        outlook = replace(outlook, is_amount=outlook.is_amount & ends.is_amount[0])
     if model is None:
-        return Fitted(schema, target, state, None, ends)
+        return Fitted(schema, target, state, None, ends, outlook=outlook)
     inner = model._require_fit()
-    return Fitted(schema, inner.target, state, inner.levels, ends, models=(model,))
+    return Fitted(schema, inner.target, state, inner.levels, ends, models=(model,), outlook=outlook)
 
 
 def _is_empty(inner: Inner, X: Any) -> bool:
@@ -340,7 +377,7 @@ def _predict_grid(inner: Inner, X: Any) -> np.ndarray:
         quantiles = inner.predict(X)[..., None]
     else:
         with torch.no_grad():
-            found = inner.model._distribution(inner.model._require_fit(), inner.transform(X))
+            found = inner.model._answer(inner.model._require_fit(), inner.transform(X))
             quantiles = as_numbers(found.quantiles(LEVELS), "X")
     if quantiles.ndim != 3:
         raise ValueError("X and the model must hold one task: a batch cannot be calibrated.")

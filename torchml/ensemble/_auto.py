@@ -80,10 +80,10 @@ class AutoQuantileForest(TreeModel):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, clusters: Any = None) -> Self:
         levels = tuple(check_levels(self.quantile, "quantile")[0])
         n_trees = check_integer(self.n_estimators, "n_estimators", 1, 2**24)
-        data = Training.read(X, y, sample_weight, clusters, self._count_threads())
+        data = Training.read(X, y, sample_weight, clusters, None, self._count_threads())
         with tqdm(unit="tree", disable=not self.verbose) as progress:
             predictor = _fit(data.table, n_trees, draw_seed(self.random_state), progress)
-        return self._commit(data.fitted(AutoState(predictor), levels))
+        return self._commit(data.fitted(AutoState(predictor), levels, None))
 
     def _export_state(self, fitted: Fitted) -> dict[str, Any]:
         return fitted.state.predictor.export()

@@ -27,6 +27,7 @@ from torchml._inputs import (
     draw_seed,
     is_dask,
 )
+from torchml._inputs.timeline import read_timeline
 from torchml._io.state import Fitted
 from torchml._tree_model.parameters import read_rules, trained_levels, tunes_itself
 from torchml._tree_model.training import Training
@@ -59,6 +60,7 @@ class ForestRegressor(ForestQueries):
         max_samples: float | None = None,
         oob_score: bool = False,
         warm_start: bool = False,
+        time: str | int | None = "auto",
         n_jobs: int | None = None,
         random_state: Any = None,
         verbose: int = 0,
@@ -79,6 +81,7 @@ class ForestRegressor(ForestQueries):
         self.max_samples = max_samples
         self.oob_score = oob_score
         self.warm_start = warm_start
+        self.time = time
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.verbose = verbose
@@ -107,17 +110,20 @@ class ForestRegressor(ForestQueries):
             earlier.learner.n_trees if earlier else 0,
         )
         with tqdm(total=n_trees - n_kept, unit="tree", disable=not self.verbose) as progress:
-            predictor, size = fit_forest(data.table, plan, n_trees, tune, progress.update, earlier)
+            (predictor, outlook), size = fit_forest(
+                data.table, plan, n_trees, tune, progress.update, earlier
+            )
         _ = predictor.learner.trees.nodes.router  # so that the first prediction is quick too
         state = ForestState(predictor, size, seed, digest, positions)
-        return self._commit(data.fitted(state, levels))
+        return self._commit(data.fitted(state, levels, outlook))
 
     def _read(
         self, X: Any, y: Any, sample_weight: Any, clusters: Any, seed: int
     ) -> tuple[Training, np.ndarray | None, int | None]:
         """Return the training rows. For a sample, add its positions and the size of the whole."""
         if not is_dask(X):
-            return Training.read(X, y, sample_weight, clusters, self._count_threads()), None, None
+            data = Training.read(X, y, sample_weight, clusters, self.time, self._count_threads())
+            return data, None, None
         if clusters is not None:
             raise TypeError("clusters cannot be used with a Dask X. Fit on rows in memory.")
         schema, partitions = read_partitions(X, y, sample_weight)
@@ -125,8 +131,9 @@ class ForestRegressor(ForestQueries):
         draws = 0 if self.max_samples is None else self._draws_per_row(sum(counts)) or 0
         size = max(POOL_ROWS, round(draws * sum(counts)))
         features, labels, positions = draw_pool(schema, partitions, counts, size, seed)
-        data = Training.read(features, labels.y, labels.weights, None, self._count_threads())
-        table = replace(data.table, category_counts=schema.category_counts)
+        data = Training.read(features, labels.y, labels.weights, None, None, self._count_threads())
+        timeline = read_timeline(self.time, schema, features, labels.weights)
+        table = replace(data.table, category_counts=schema.category_counts, timeline=timeline)
         data = data._replace(schema=schema, target=labels.target, table=table)
         whole = len(positions) == partitions.spans[-1].stop
         return (data, None, None) if whole else (data, positions, sum(counts))
@@ -233,6 +240,10 @@ class RandomForestRegressor(ForestRegressor):
         Whether to offer `oob_prediction_` and `oob_score_`.
     warm_start : bool, default=False
         Whether fitting the same data again keeps the trees there are, and adds more.
+    time : str, int or None, default="auto"
+        The column that orders the rows, by name or position; "auto" takes the timestamp that
+        reaches latest. Rows later than all training rows are calibrated on forward folds, and
+        with "auto" leaves they follow the level and the trend of their series.
     n_jobs : int, optional
         Threads for fitting and predicting; all cores by default. Results do not depend on it.
     random_state : int, RandomState or Generator, optional

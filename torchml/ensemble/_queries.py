@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.utils import Tags
 
+from torchml._answers import Split
 from torchml._core.distributions import Distribution
 from torchml._core.predictor import Predictor
 from torchml._core.scores import explained_share
@@ -122,6 +123,11 @@ class ForestQueries(TreeModel):
             lambda block: read(locate(rows if block == slice(None) else rows[block])),
             *(rows.shape[0], forest.rows_per_block, self._count_threads()),
         )
+
+    def _split(self, fitted: Fitted, X: Any) -> Split:
+        if X is OUT_OF_BAG:
+            return Split(X, None, np.zeros(len(fitted.state.forest.y), bool))
+        return super()._split(fitted, X)
 
     def _distribution(self, fitted: Fitted, X: Any) -> Distribution:
         if X is not OUT_OF_BAG:

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from torchml._core.distributions import Distribution
+from torchml._core.forecast.outlook import Outlook, Reach
 from torchml._core.validation.novelty import NEW_FEATURES, REPEATED_FEATURES
 from torchml._inputs import Features, Schema, Target, check_flag, check_option
 from torchml._inputs.arrays import as_csr, is_sparse
@@ -52,6 +53,7 @@ class LinearModel(Model):
     normalize: bool
     copy_X: bool
     solver: str
+    time: str | int | None
 
     _predicts_in_torch = True
 
@@ -83,7 +85,13 @@ class LinearModel(Model):
         )
 
     def _keep(
-        self, X: Any, data: Data, solutions: list[Solution], errors: HeldOutErrors, **extras: Any
+        self,
+        X: Any,
+        data: Data,
+        solutions: list[Solution],
+        errors: HeldOutErrors,
+        outlook: Outlook | None,
+        **extras: Any,
     ) -> Self:
         """Make solutions the fit of this model; `extras` are further fields of its state."""
         (weight, intercept), from_tensor = coefficients(solutions), isinstance(X, torch.Tensor)
@@ -99,7 +107,9 @@ class LinearModel(Model):
         buffer = weight if isinstance(weight, torch.Tensor) else torch.from_numpy(weight)
         buffer = buffer.to(result_dtype(device, is_double or data.target.double)).to(device)
         buffers = {"weight": buffer.contiguous()}
-        return self._commit(Fitted(data.schema, data.target, state, None, data.ends, buffers))
+        return self._commit(
+            Fitted(data.schema, data.target, state, None, data.ends, buffers, outlook=outlook)
+        )
 
     def _exact_buffers(self, fitted: Fitted) -> dict[str, torch.Tensor]:
         return {"weight": tensor_weight(fitted).reshape(fitted.buffers["weight"].shape)}
@@ -128,6 +138,9 @@ class LinearModel(Model):
             mean + median,
             mean + high + (margin + 8 * EPSILON * abs(high)),
         )
+
+    def _outlook_rules(self, fitted: Fitted) -> tuple[Reach, bool]:
+        return "quantiles", False
 
     def _export_state(self, fitted: Fitted) -> dict[str, Any]:
         return export_state(fitted.state)

@@ -21,6 +21,7 @@ from torchml._inputs import (
 )
 from torchml._inputs.arrays import is_sparse
 from torchml._inputs.groups import read_groups
+from torchml._inputs.timeline import is_dated, read_timeline
 from torchml._torch.devices import with_float64
 from torchml._torch.ends import EndRules
 from torchml._torch.transforms import refuse_transforms
@@ -31,6 +32,11 @@ _SMALL_MATRIX = 2**18  # Up to this many cells, a dense matrix is no burden.
 _MANY_INDICATORS = 256
 
 
+class TimeColumn(NamedTuple):
+    feature: int
+    end: float  # the last time in it
+
+
 class Data(NamedTuple):
     schema: Schema
     target: Target
@@ -38,6 +44,13 @@ class Data(NamedTuple):
     ends: EndRules
     categories: Novelty | None  # which of them occur; None if X has none
     clusters: np.ndarray | None
+    time: TimeColumn | None = None
+
+    def until(self, earlier: TimeColumn | None) -> "Data":
+        """Take in the last time of other rows, which also settle the column."""
+        if earlier is None or self.time is None:
+            return self
+        return self._replace(time=earlier._replace(end=max(earlier.end, self.time.end)))
 
     def including(self, ends: EndRules | None, categories: Novelty | None) -> "Data":
         """Add what other rows showed. None is a model that was saved without that record."""
@@ -60,7 +73,12 @@ class Data(NamedTuple):
 
 
 def read_training(
-    X: Any, y: Any, sample_weight: Any, schema: Schema | None = None, clusters: Any = None
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    time: Any,
+    schema: Schema | None = None,
+    clusters: Any = None,
 ) -> Data:
     """Check training data; X's values are checked as they are summed. Nothing has gradients."""
     refuse_transforms("Fitting")
@@ -93,7 +111,28 @@ def read_training(
     categories = None if schema.is_numeric else _seen_categories(schema, features, values, weights)
     column = None if weights is None else convert(weights[..., None], matrix)
     rows = Rows(matrix, convert(values, matrix), column)
-    return Data(schema, target, rows, EndRules.of(values, weights), categories, clusters)
+    if features is None and len(shape) == 1 and is_dated(time, schema):
+        features = to_numpy(matrix)
+    return Data(
+        schema,
+        target,
+        rows,
+        EndRules.of(values, weights),
+        categories,
+        clusters,
+        _read_time(time, schema, features, weights),
+    )
+
+
+def _read_time(
+    time: Any, schema: Schema, features: Any, weights: np.ndarray | None
+) -> TimeColumn | None:
+    if (timeline := read_timeline(time, schema, features, weights)) is None:
+        return None
+    times = timeline.times(features)
+    return TimeColumn(
+        timeline.feature, float((times if weights is None else times[weights > 0]).max())
+    )
 
 
 def _seen_categories(
@@ -146,6 +185,11 @@ def column_names(schema: Schema) -> list[Any]:
     """Name the source of each column of the design matrix."""
     names = schema.names or range(schema.n_columns)
     return np.repeat(np.array(list(names), object), _widths(schema)).tolist()
+
+
+def design_column(schema: Schema, feature: int) -> int:
+    """Return where a feature starts in the design matrix."""
+    return int(_widths(schema)[:feature].sum())
 
 
 def design_width(schema: Schema) -> int:

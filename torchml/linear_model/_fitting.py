@@ -8,7 +8,7 @@ import numpy as np
 from torchml.linear_model._data import Data, differentiable_rows, indicator_columns, tied
 from torchml.linear_model._errors.held_out import HeldOutErrors
 from torchml.linear_model._errors.leave_one_out import leave_one_out
-from torchml.linear_model._errors.refitting import errors_of_clusters, errors_of_rows
+from torchml.linear_model._errors.refitting import Refit, errors_of_clusters, errors_of_rows
 from torchml.linear_model._errors.sampling import SampledRows
 from torchml.linear_model._gradient import with_gradients
 from torchml.linear_model._solvers.algebra import Array, convert
@@ -38,10 +38,16 @@ def fit_rows(
         errors = leave_one_out(sample, summary, solutions, alpha, indicators)
         stream = None if summary.borrowed else Stream(summary, sample.n_rows, sample)
         return solutions, errors, stream
-    refit = partial(_refit, alpha=alpha, settings=settings)
+    refit = refit_for(rows, alpha, settings)
     if data.clusters is None:
         return solutions, errors_of_rows(rows, refit, indicators), None
     return solutions, errors_of_clusters(rows, data.clusters, refit, indicators), None
+
+
+def refit_for(rows: Rows, alpha: Array, settings: Settings) -> Refit:
+    """Return a function that fits some of these rows, by a solver that suits them all."""
+    solver = "cg" if _should_iterate(rows, settings.solver) else settings.solver
+    return partial(_refit, alpha=alpha, settings=settings._replace(solver=solver))
 
 
 def coefficients(solutions: list[Solution]) -> tuple[Array, Array]:

@@ -16,18 +16,20 @@ from torchml.linear_model._stream import Stream
 Part = tuple[Data, Stream]
 
 
-def stream_partitions(X: Any, y: Any, sample_weight: Any, fit_intercept: bool) -> Part:
+def stream_partitions(X: Any, y: Any, sample_weight: Any, time: Any, fit_intercept: bool) -> Part:
     schema, partitions = read_partitions(X, y, sample_weight)
-    parts = map_lazily(partial(_read, schema, fit_intercept), *partitions)
+    parts = map_lazily(partial(_read, schema, time, fit_intercept), *partitions)
     whole = compute(merge_lazily(_merge, parts))
     require_weight(whole is not None)
     return whole
 
 
-def _read(schema: Schema, fit_intercept: bool, X: Any, labels: Labels, span: range) -> Part | None:
+def _read(
+    schema: Schema, time: Any, fit_intercept: bool, X: Any, labels: Labels, span: range
+) -> Part | None:
     if labels.weights is not None and not labels.weights.any():
         return None
-    data = read_training(X, labels.y, labels.weights, schema)
+    data = read_training(X, labels.y, labels.weights, time, schema)
     with naming_columns(schema):
         stream = Stream.of(data.rows, fit_intercept, span.start)
     no_rows = Rows(data.rows.X[:0].copy(), data.rows.y[:0].copy())
@@ -37,4 +39,5 @@ def _read(schema: Schema, fit_intercept: bool, X: Any, labels: Labels, span: ran
 def _merge(first: Part | None, second: Part | None) -> Part | None:
     if first is None or second is None:
         return first or second
-    return first[0].including(second[0].ends, second[0].categories), first[1].merge(second[1])
+    data = first[0].including(second[0].ends, second[0].categories).until(second[0].time)
+    return data, first[1].merge(second[1])

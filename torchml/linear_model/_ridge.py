@@ -1,15 +1,25 @@
 """The Ridge estimator."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
+from torchml._core.forecast.outlook import Outlook
 from torchml._inputs import is_dask
 from torchml._io.state import Fitted
 from torchml._torch.transforms import needs_derivatives, refuse_transforms
 from torchml.linear_model._base import LinearModel, naming_columns
-from torchml.linear_model._data import Data, indicator_columns, read_alpha, read_training
+from torchml.linear_model._data import (
+    Data,
+    TimeColumn,
+    indicator_columns,
+    read_alpha,
+    read_training,
+)
+from torchml.linear_model._errors.held_out import HeldOutErrors
 from torchml.linear_model._fitting import fit_rows, tie_to_inputs
+from torchml.linear_model._forward import look_ahead
 from torchml.linear_model._partitioned import stream_partitions
 from torchml.linear_model._solvers.algebra import Array, convert
 from torchml.linear_model._solvers.direct import Settings, has_digits_for
@@ -37,6 +47,10 @@ class Ridge(LinearModel):
     solver : {"auto", "cholesky", "qr", "svd", "cg"}, default="auto"
         "auto" takes the quickest that the data allows. One that cannot reach the answer raises
         a ValueError.
+    time : str, int or None, default="auto"
+        The column that orders the rows, by name or position; "auto" takes the timestamp that
+        reaches latest. Quantiles and intervals of rows later than all training rows are
+        calibrated on forward folds. `weight` does not depend on it.
 
     Attributes
     ----------
@@ -56,6 +70,7 @@ class Ridge(LinearModel):
         normalize: bool = False,
         copy_X: bool = True,
         solver: str = "auto",
+        time: str | int | None = "auto",
     ) -> None:
         super().__init__()
         self.alpha = alpha
@@ -63,6 +78,7 @@ class Ridge(LinearModel):
         self.normalize = normalize
         self.copy_X = copy_X
         self.solver = solver
+        self.time = time
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, clusters: Any = None) -> Self:
         """Fit the model. If this fails or is interrupted, the model stays as it was.
@@ -89,15 +105,19 @@ class Ridge(LinearModel):
             if clusters is not None:
                 raise TypeError("clusters cannot be used with a Dask X. Pass X.compute().")
             return self._fit_partitions(X, y, sample_weight)
-        settings, data = self._settings(), read_training(X, y, sample_weight, clusters=clusters)
+        settings, data = (
+            self._settings(),
+            read_training(X, y, sample_weight, self.time, clusters=clusters),
+        )
         alpha, given = read_alpha(self.alpha, data), (X, y, sample_weight, self.alpha)
         if differentiable := needs_derivatives(*given):
             data = data.for_backward()
         with naming_columns(data.schema):
             solutions, errors, stream = fit_rows(data, alpha, settings)
+        outlook = look_ahead(data, data.rows, errors, alpha, settings)
         if differentiable:
             solutions = tie_to_inputs(solutions, data.rows, alpha, settings, given)
-        return self._keep(X, data, solutions, errors, stream=stream)
+        return self._keep(X, data, solutions, errors, outlook, stream=stream)
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rows. `weight` becomes that of one `fit` on all rows so far, without gradients.
@@ -115,17 +135,25 @@ class Ridge(LinearModel):
         settings, fitted = self._settings(), self._fitted
         if settings.solver == "cg":
             raise ValueError("solver='cg' needs all rows at once. Use fit, or another solver.")
-        data = read_training(X, y, sample_weight, None if fitted is None else fitted.schema)
+        before = None if fitted is None else fitted.outlook
+        time = self.time if before is None or before.time is None else before.time
+        data = read_training(X, y, sample_weight, time, None if fitted is None else fitted.schema)
         refuse_transforms("partial_fit", X, y, sample_weight, self.alpha)
         alpha, earlier = convert(read_alpha(self.alpha, data), data.rows.y), None
         if fitted is not None:
             earlier = _earlier_rows(fitted, data, alpha, settings)
             data = data.including(fitted.ends, fitted.state.categories)
+        if before is not None and before.time is not None:
+            data = data.until(TimeColumn(before.time, before.end))
         with naming_columns(data.schema):
             stream = Stream.of(data.rows, settings.fit_intercept, earlier.n_rows if earlier else 0)
         stream = stream if earlier is None else earlier.merge(stream)
         solutions, errors = stream.solve(alpha, settings, indicator_columns(data.schema))
-        return self._keep(X, data, solutions, errors, stream=stream, streaming=True)
+        if stream.saved_errors is not None and before is not None and data.time is not None:
+            outlook = replace(before, end=data.time.end)  # the earlier rows were not saved
+        else:
+            outlook = _look_ahead_in_sample(data, stream, errors, alpha, settings)
+        return self._keep(X, data, solutions, errors, outlook, stream=stream, streaming=True)
 
     def _fit_partitions(self, X: Any, y: Any, sample_weight: Any) -> Self:
         settings = self._settings()
@@ -133,10 +161,18 @@ class Ridge(LinearModel):
             raise ValueError("solver='cg' needs all rows at once. Use another for a Dask X.")
         if needs_derivatives(y, sample_weight, self.alpha):
             raise ValueError("No gradients flow with a Dask X: detach alpha, y and sample_weight.")
-        data, stream = stream_partitions(X, y, sample_weight, settings.fit_intercept)
+        data, stream = stream_partitions(X, y, sample_weight, self.time, settings.fit_intercept)
         alpha = read_alpha(self.alpha, data)
         solutions, errors = stream.solve(alpha, settings, indicator_columns(data.schema))
-        return self._keep(X, data, solutions, errors, stream=stream)
+        outlook = _look_ahead_in_sample(data, stream, errors, alpha, settings)
+        return self._keep(X, data, solutions, errors, outlook, stream=stream)
+
+
+def _look_ahead_in_sample(
+    data: Data, stream: Stream, errors: HeldOutErrors, alpha: Array, settings: Settings
+) -> Outlook | None:
+    assert stream.sample is not None
+    return look_ahead(data, stream.sample.rows, errors, alpha, settings, stream.n_rows)
 
 
 @np.errstate(all="ignore")

@@ -11,6 +11,7 @@ from torchml._torch.transforms import needs_derivatives
 from torchml.linear_model._base import LinearModel, naming_columns
 from torchml.linear_model._data import read_training
 from torchml.linear_model._fitting import fit_rows, tie_to_inputs
+from torchml.linear_model._forward import look_ahead
 from torchml.linear_model._selection import alphas_for, held_out_scores
 
 
@@ -25,7 +26,7 @@ class RidgeCV(LinearModel):
     alphas : "auto" or sequence of float, default="auto"
         The penalties to try, all positive. "auto" tries three to a decade, over the range in which
         they matter to columns of the sizes in `X`.
-    fit_intercept, normalize, copy_X, solver
+    fit_intercept, normalize, copy_X, solver, time
         As in `Ridge`.
     alpha_per_target : bool, default=False
         Whether each output chooses its own alpha.
@@ -49,6 +50,7 @@ class RidgeCV(LinearModel):
         copy_X: bool = True,
         solver: str = "auto",
         alpha_per_target: bool = False,
+        time: str | int | None = "auto",
     ) -> None:
         super().__init__()
         self.alphas = alphas
@@ -57,6 +59,7 @@ class RidgeCV(LinearModel):
         self.copy_X = copy_X
         self.solver = solver
         self.alpha_per_target = alpha_per_target
+        self.time = time
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, clusters: Any = None) -> Self:
         """Choose alpha and fit. If this fails or is interrupted, the model stays as it was.
@@ -76,7 +79,7 @@ class RidgeCV(LinearModel):
         """
         settings, alphas = self._settings(), _check_alphas(self.alphas)
         per_target = check_flag(self.alpha_per_target, "alpha_per_target")
-        data = read_training(X, y, sample_weight, clusters=clusters)
+        data = read_training(X, y, sample_weight, self.time, clusters=clusters)
         if differentiable := needs_derivatives(X, y, sample_weight):
             data = data.for_backward()
         alphas = alphas_for(data.rows, settings) if alphas is None else alphas[None]
@@ -86,12 +89,13 @@ class RidgeCV(LinearModel):
             best = scores.argmin(-2, keepdims=True)
             alpha = np.take_along_axis(np.broadcast_to(alphas.mT, scores.shape), best, -2)
             solutions, errors, _ = fit_rows(data, alpha, settings, summary)
+        outlook = look_ahead(data, data.rows, errors, alpha, settings)
         if differentiable:
             given = X, y, sample_weight, None
             solutions = tie_to_inputs(solutions, data.rows, alpha, settings, given)
         outputs = slice(None) if per_target and not data.target.flat else 0
         selection = {"alpha": alpha[..., 0, outputs], "score": (-scores.min(-2))[..., outputs]}
-        return self._keep(X, data, solutions, errors, selection=selection)
+        return self._keep(X, data, solutions, errors, outlook, selection=selection)
 
     @property
     def alpha_(self) -> Any:

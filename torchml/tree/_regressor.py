@@ -66,6 +66,9 @@ class DecisionTreeRegressor(TreeModel):
     monotonic_cst : sequence or dict of {-1, 0, 1}, optional
         For each column, or by column name: 1 if predictions must not fall as it rises, -1 if
         they must not rise. This holds at every level predicted.
+    time : str, int or None, default="auto"
+        The column that orders the rows, by name or position; "auto" takes the timestamp that
+        reaches latest. Rows later than all training rows are calibrated on forward folds.
     n_jobs : int, optional
         Threads for `fit`; -1 for all cores. The tree is the same for any number.
     random_state : int, RandomState or Generator, optional
@@ -94,6 +97,7 @@ class DecisionTreeRegressor(TreeModel):
         min_impurity_decrease: float = 0.0,
         ccp_alpha: float = 0.0,
         monotonic_cst: Sequence[int] | Mapping[str, int] | None = None,
+        time: str | int | None = "auto",
         n_jobs: int | None = None,
         random_state: Any = None,
     ) -> None:
@@ -110,13 +114,15 @@ class DecisionTreeRegressor(TreeModel):
         self.min_impurity_decrease = min_impurity_decrease
         self.ccp_alpha = ccp_alpha
         self.monotonic_cst = monotonic_cst
+        self.time = time
         self.n_jobs = n_jobs
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, clusters: Any = None) -> Self:
         levels, seed = trained_levels(self), draw_seed(self.random_state)
         is_random = check_option(self.splitter, "splitter", ("best", "random")) == "random"
-        data = Training.read(X, y, sample_weight, clusters, count_threads(self.n_jobs, default=1))
+        n_threads = count_threads(self.n_jobs, default=1)
+        data = Training.read(X, y, sample_weight, clusters, self.time, n_threads)
         table = replace(data.table, **read_constraints(self.monotonic_cst, data.schema))
         rules_for = partial(
             read_rules,
@@ -126,15 +132,15 @@ class DecisionTreeRegressor(TreeModel):
             auto_leaf=least_leaf(levels),
         )
         if tunes_itself(self):
-            predictor = fit_tuned_tree(table, rules_for, levels, seed)
+            predictor, outlook = fit_tuned_tree(table, rules_for, levels, seed)
         else:
-            predictor = fit_plain_tree(table, rules_for, seed)
+            predictor, outlook = fit_plain_tree(table, rules_for, seed)
         tree = predictor.learner
         weight = len(tree.y) if tree.weights is None else tree.weights.sum()
         unit = float(loss_per_impurity(self, weight, tree.n_outputs))
         state = TreeState(predictor, plain_level(levels), unit, data.total_weight)
         _ = state.point, tree.nodes.router  # so that the first prediction is as quick as the rest
-        return self._commit(data.fitted(state, levels))
+        return self._commit(data.fitted(state, levels, outlook))
 
     def cost_complexity_pruning_path(self, X: Any, y: Any, sample_weight: Any = None) -> Bunch:
         """Find the values of `ccp_alpha` at which a tree grown on this data shrinks.
@@ -146,20 +152,26 @@ class DecisionTreeRegressor(TreeModel):
         Bunch
             `ccp_alphas`, rising from 0, and the `impurities` of the leaves at each.
         """
-        state = clone(self).set_params(ccp_alpha=0.0).fit(X, y, sample_weight)._require_fit().state
+        state = (
+            clone(self)
+            .set_params(ccp_alpha=0.0, time=None)
+            .fit(X, y, sample_weight)
+            ._require_fit()
+            .state
+        )
         costs, losses = pruning_path(state.tree.nodes, state.tree.loss)
         return Bunch(ccp_alphas=state.impurity(costs), impurities=state.impurity(losses))
 
     @lazy_for_dask
     def leaf_indices(self, X: Any) -> Any:
         """Return the node number of the leaf that each row falls in."""
-        return deliver_indices(_leaves(self._fit_for(X), X), X)
+        return deliver_indices(self._answering_leaves(self._fit_for(X), X), X)
 
     def decision_path(self, X: Any) -> sparse.csr_matrix:
         """Return a sparse (rows, nodes) matrix that marks the nodes each row passes through."""
         fitted = self._fit_for(X)
         nodes = fitted.state.tree.nodes
-        path, offsets = nodes.paths(_leaves(fitted, X))
+        path, offsets = nodes.paths(self._answering_leaves(fitted, X))
         marks = np.ones(len(path), np.intp)
         return sparse.csr_matrix((marks, path, offsets), (len(offsets) - 1, len(nodes)))
 
@@ -179,6 +191,13 @@ class DecisionTreeRegressor(TreeModel):
 
     def _count_threads(self) -> int:
         return 1  # a tree predicts faster than threads start
+
+    def _answering_leaves(self, fitted: Fitted, X: Any) -> np.ndarray:
+        if (as_of := fitted.state.predictor.as_of) is None:
+            return _leaves(fitted, X)
+        rows, _, is_later = self._split(fitted, X)
+        features = np.where(is_later[:, None], as_of.apply(rows.features), rows.features)
+        return fitted.state.predictor.locate(features)
 
     def _predict_point(self, fitted: Fitted, X: Any) -> Any:
         if len(fitted.state.predictor.calibrations) > 1 and fitted.levels is not None:

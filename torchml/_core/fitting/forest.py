@@ -12,6 +12,7 @@ from torchml._core.fitting.common import (
     run_trials,
     with_equal_outputs,
 )
+from torchml._core.fitting.forward import Prepared, with_forecaster, with_refits
 from torchml._core.learner import ALL_ROWS, LEAVES
 from torchml._core.losses import row_losses
 from torchml._core.predictor import Predictor, plain_level
@@ -29,6 +30,8 @@ from torchml._core.validation.trials import HeldOut, OutOfBagTrial, Trial
 AUTO_LEAF = 2  # rows; larger nodes then stand in for the leaves, as held-out loss decides
 LADDERS = ((-10, -40, -160, -640, -2560), (15, 60, 250, 1000, 4000))
 MEAN_SIZES = by_simplicity((LEAVES, *LADDERS[0], ALL_ROWS), spare_leaves=True)
+
+FORECAST_TREES, FORECAST_LEAF = 50, 8
 JUDGING_ROWS = 4000
 TRIAL_TREES = 50  # fewer are noisier than the whole forest, and would widen its intervals
 PILOT_TREES, PILOT_ROWS, PILOT_LADDER = 16, 2000, (10, 100)
@@ -78,8 +81,8 @@ def fit_forest(
     tune: bool,
     report: Callable[[int], object],
     earlier: Predictor[Forest] | None = None,
-) -> tuple[Predictor[Forest], int]:
-    """Return the predictor, and the size of the nodes that its plain prediction comes from."""
+) -> tuple[Prepared, int]:
+    """Return the predictor with its outlook, and the size of the nodes that its plain prediction comes from."""
     table = replace(with_equal_outputs(table) if tune else table, y=table.y.copy())
     encoder, random = CategoryEncoder(table, plan.seed), np.random.default_rng(plan.seed)
     if earlier is not None:
@@ -108,12 +111,21 @@ def fit_forest(
         *calibrate(table, trials, run, search, random, _judging_rows(table, level)),
     )
     if (calibration := predictor.calibration) is None:
-        return predictor, LEAVES
+        return with_refits(predictor, table, run), LEAVES
+    later = replace(plan, rules_for=partial(_with_forecast_leaves, plan.rules_for))
+    fits = (
+        partial(later.grow, range(min(n_trees, most)))
+        for most in (max(n_trees // 2, FORECAST_TREES), PILOT_TREES)
+    )
+    prepared = with_forecaster(predictor, table, *fits)
     if level is None:
-        return predictor, _choose_mean_size(
-            HeldOut.of(table, trials).at_most(MOST_HELD_OUT, random)
-        )
-    return predictor, int(calibration.sizes[0, calibration.anchor])
+        return prepared, _choose_mean_size(HeldOut.of(table, trials).at_most(MOST_HELD_OUT, random))
+    return prepared, int(calibration.sizes[0, calibration.anchor])
+
+
+def _with_forecast_leaves(rules_for: Callable[[SortedRows], Rules], sample: SortedRows) -> Rules:
+    rules, leaf = rules_for(sample), min(max(len(sample.rows) // 100, AUTO_LEAF), FORECAST_LEAF)
+    return replace(rules, min_leaf=leaf, min_split=max(rules.min_split, 2 * leaf))
 
 
 def _judging_rows(table: TrainingRows, level: float | None) -> int:

@@ -15,6 +15,7 @@ from torchml._core.fitting.common import (
     run_trials,
     with_equal_outputs,
 )
+from torchml._core.fitting.forward import Prepared, with_refits
 from torchml._core.losses import row_losses
 from torchml._core.predictor import Predictor, plain_level
 from torchml._core.robust import count_wild
@@ -25,7 +26,7 @@ from torchml._core.trees.presort import SortedRows
 from torchml._core.trees.rules import Rules
 from torchml._core.trees.training import TrainingRows
 from torchml._core.trees.tree import FittedTree
-from torchml._core.validation.calibrate import calibrate
+from torchml._core.validation.calibrate import RunTrials, calibrate
 from torchml._core.validation.folds import MOST_HELD_OUT, Fold
 from torchml._core.validation.in_sample import InSampleIntervals, concentration_of
 from torchml._core.validation.novelty import Novelty, feature_digests, first_with_same_features
@@ -50,13 +51,22 @@ def least_leaf(levels: tuple[float, ...] | None, n_extreme: int = 1) -> int:
     return math.ceil(min((n_extreme + 0.5) / tail, 2**29) - 1e-9)
 
 
-def fit_plain_tree(table: TrainingRows, rules_for: RulesFor, seed: int) -> Predictor[FittedTree]:
-    """Grow the textbook tree. Only clusters make it hold out rows, for its intervals."""
-    sample = table.presort()
+def fit_plain_tree(table: TrainingRows, rules_for: RulesFor, seed: int) -> Prepared:
+    """Grow the textbook tree. Only clusters and times make it hold out rows, for its intervals."""
+
+    def run(folds: list[Fold]) -> list[FoldTrial]:
+        return [FoldTrial(_fit(rules_for, seed, table, fold.fitted), table, fold) for fold in folds]
+
+    return with_refits(_plain_predictor(table, rules_for, seed, run), table, run)
+
+
+def _plain_predictor(
+    table: TrainingRows, rules_for: RulesFor, seed: int, run: RunTrials
+) -> Predictor[FittedTree]:
+    sample = table.presort() if table.timeline is None else _copy_of_sorted(table)
     tree = _grow(table, sample, rules_for(sample), seed)
     if table.clusters is not None:
         random = np.random.default_rng(FOLD_SEED)
-        run = partial(run_trials, CategoryEncoder(table, seed), (), partial(_fit, rules_for, seed))
         trials = run(draw_folds(table, ENOUGH_HELD_OUT, random))
         return Predictor(NO_ENCODING, tree, *calibrate(table, trials, run, None, random))
     # Rows can repeat each other only if every feature has ties.
@@ -71,7 +81,7 @@ def fit_plain_tree(table: TrainingRows, rules_for: RulesFor, seed: int) -> Predi
 
 def fit_tuned_tree(
     table: TrainingRows, rules_for: RulesFor, levels: tuple[float, ...] | None, seed: int
-) -> Predictor[FittedTree]:
+) -> Prepared:
     """Grow a deep tree, and prune it as far as trees grown without a fold show to be best."""
     table, random = with_equal_outputs(table), np.random.default_rng(FOLD_SEED)
     folds = draw_folds(table, ENOUGH_HELD_OUT, random)
@@ -96,17 +106,16 @@ def fit_tuned_tree(
     search = QuantileSearch(
         [TAIL_SIZES], levels or (), plain_level(levels) or 0.5, keeps_leaves=True
     )
-    calibrated = calibrate(
-        table,
-        pruned(trials),
-        lambda folds: pruned(run_trials(encoder, features, fit, folds)),
-        search,
-        random,
-    )
+
+    def run(folds: list[Fold]) -> list[FoldTrial]:
+        return pruned(run_trials(encoder, features, fit, folds))
+
+    calibrated = calibrate(table, pruned(trials), run, search, random)
     del trials
     encoded = encoder.encode(features, table.weighted)
-    tree = _grow(encoded, encoded.sorted, rules_for(encoded.sorted), seed).pruned(cost)
-    return Predictor(encoded.encoding, tree, *calibrated)
+    sample = encoded.sorted if table.timeline is None else _copy_of_sorted(encoded)
+    tree = _grow(encoded, sample, rules_for(sample), seed).pruned(cost)
+    return with_refits(Predictor(encoded.encoding, tree, *calibrated), table, run)
 
 
 class _Option(NamedTuple):
@@ -157,6 +166,11 @@ def _try_rules(
 
 def _judges(table: TrainingRows, trials: Sequence[FoldTrial]) -> HeldOut:
     return HeldOut.of(table, trials).at_most(MOST_HELD_OUT, np.random.default_rng(FOLD_SEED))
+
+
+def _copy_of_sorted(table: TrainingRows) -> SortedRows:
+    """Growing uses a presort up, and the forward folds that follow need it."""
+    return table.sorted.resample(np.ones(len(table.y), np.int32))
 
 
 def _fit(rules_for: RulesFor, seed: int, table: TrainingRows, rows: np.ndarray) -> FittedTree:

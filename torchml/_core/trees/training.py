@@ -1,12 +1,13 @@
 """The rows that trees are fitted to."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from torchml._core import Features
+from torchml._core.forecast.timeline import Timeline
 from torchml._core.trees.bagging import Bagging
 from torchml._core.trees.encoding import NO_ENCODING, CategoryEncoding
 from torchml._core.trees.presort import SortedRows, presort
@@ -27,6 +28,7 @@ class TrainingRows:
     encoding: CategoryEncoding = NO_ENCODING
     output_scales: np.ndarray | None = None  # by which splits see y divided
     n_threads: int = 1
+    timeline: Timeline | None = None
 
     @cached_property
     def weighted(self) -> np.ndarray:
@@ -36,6 +38,11 @@ class TrainingRows:
     @property
     def scaled_y(self) -> np.ndarray:
         return self.y if self.output_scales is None else self.y / self.output_scales
+
+    def take(self, rows: np.ndarray) -> "TrainingRows":
+        weights = None if self.weights is None else self.weights[rows]
+        clusters = self.clusters_of(rows)
+        return replace(self, X=self.X[rows], y=self.y[rows], weights=weights, clusters=clusters)
 
     def presort(self) -> SortedRows:
         sample = presort(

@@ -1,14 +1,24 @@
 """Choosing among candidates by their losses on held-out rows."""
 
-import numpy as np
+from typing import Protocol
 
-from torchml._core.validation.trials import HeldOut
+import numpy as np
 
 FAR_LEVEL = 0.03
 
 
+class Judges(Protocol):
+    """Held-out rows: the say that each has, and which of them err together."""
+
+    @property
+    def shares(self) -> np.ndarray: ...
+
+    @property
+    def clusters(self) -> np.ndarray | None: ...
+
+
 @np.errstate(all="ignore")
-def simplest_within_noise(losses: np.ndarray, held_out: HeldOut, n_errors: float = 1) -> int:
+def simplest_within_noise(losses: np.ndarray, held_out: Judges, n_errors: float = 1) -> int:
     """Return the first candidate whose loss is within so many standard errors of the least.
 
     `losses` is (candidates, rows), the simplest candidate first. The error is that of the

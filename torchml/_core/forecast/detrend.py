@@ -1,0 +1,181 @@
+"""Fit a baseline. Trends and the effects of features are told apart by fitting each in turn."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from torchml._core.forecast.baseline import NO_TERMS, Baseline, LinearTerms, Trends
+from torchml._core.forecast.outlook import horizons, span_of
+from torchml._core.forecast.series import Series
+from torchml._core.forecast.smoothing import Panel
+from torchml._core.forecast.timeline import Timeline
+from torchml._core.robust import clip_wild, tempered
+from torchml._core.trees.bagging import Bagged, grow_forest
+from torchml._core.trees.forest import Forest
+from torchml._core.trees.rules import Rules
+from torchml._core.trees.training import TrainingRows
+
+# Trends add to the target, or multiply it, or add to what a linear model leaves of it.
+Form = Literal["additive", "multiplicative", "linear"]
+
+N_ROUNDS = 2
+PILOT_TREES, PILOT_LEAF, PILOT_DRAWS = 10, 20, 10_000
+MOST_TERMS, TERM_PENALTY = 64, 1e-3
+
+
+class Detrended(NamedTuple):
+    baseline: Baseline
+    rest: np.ndarray  # of each row's target, for a learner to fit
+    unexplained: np.ndarray  # what a small forest leaves of that
+
+
+class Detrender:
+    """Fits baselines to one output of a table whose rows all have a time and a weight."""
+
+    def __init__(
+        self, table: TrainingRows, timeline: Timeline, keys: list[tuple[int, ...]]
+    ) -> None:
+        """The first key names the series; any other, sets of rows that have a drift of their own."""
+        clocks, times = (
+            timeline.clocks(table.X, table.category_counts == 0),
+            timeline.times(table.X),
+        )
+        self.table = replace(table, unused=(*table.unused, *clocks))
+        self.timeline, self.end, self.span = timeline, float(times.max()), span_of(times)
+        self.times, self.y = horizons(times, self.end, self.span), table.y[:, 0]
+        self.weights = np.ones(len(times))
+        if table.weights is not None:
+            self.weights = (tempered(table.weights) * len(times)).clip(1e-9)
+        self.series, self.numbers = zip(*(Series.of(table.X, key) for key in keys), strict=True)
+        self.common = Panel(self.times, np.zeros(len(times), np.intp), self.weights)
+        self.panels = [Panel(self.times, numbers, self.weights) for numbers in self.numbers]
+
+    @np.errstate(all="ignore")
+    def fit(self, form: Form) -> Detrended:
+        linear = self.linear_terms[0] if form == "linear" else NO_TERMS
+        y, offset, own = self.y - linear.at(self.table.X), None, self.numbers[0]
+        if form == "multiplicative":
+            offset = 0.0 if y.min() > 0 else float(np.quantile(y[y > 0], 0.05))
+            sizes, u = np.ones(len(self.series[0])), np.log(y / 2 + offset / 2) + np.log(2)
+        else:
+            sizes = self._sizes(y)
+            u = (y / sizes[own]).clip(-1e100, 1e100)
+        centres, tame = self._tame(u)
+        terms = self._terms[1] - self._means(self._terms[1])
+        # A straight line must not take the credit for the seasons, or for a feature that drifts.
+        known = terms[:, 1:] @ _regress(terms, tame - self._means(tame), self.weights)[1:]
+        fitted = self.common.line(tame - known)
+        fitted += self.panels[0].line(tame - known - fitted)
+        for _ in range(N_ROUNDS):
+            rest = tame - self._explained(tame - fitted)
+            fitted, lines = self._smooth(rest)
+        lines[0][:, 0] += centres
+        trends = [Trends(*pair) for pair in zip(self.series, lines, strict=True)]
+        baseline = Baseline(trends, sizes, linear, offset)
+        return Detrended(baseline, u - centres[own] - fitted, rest - fitted)
+
+    @cached_property
+    @np.errstate(all="ignore")
+    def linear_terms(self) -> tuple[LinearTerms, float]:
+        """The linear model within series, and the share that it leaves of what time does."""
+        (features, terms), X = self._terms, self.table.X
+        sizes = self._sizes(self.y)[self.numbers[0]]
+        u = self._tame((self.y / sizes).clip(-1e100, 1e100))[1]
+        u -= self._means(u)
+        own, unit = slice(terms.shape[1] - len(features), None), np.median(sizes)
+        terms = terms - self._means(terms)
+        terms[:, own] *= (unit / sizes)[:, None]
+        coefficients = _regress(terms, u, self.weights)
+        without = terms[:, : own.start] @ _regress(terms[:, : own.start], u, self.weights)
+        left = np.abs(u - terms @ coefficients).sum() / np.abs(u - without).sum()
+        values = X[:, features].astype(np.float64)
+        low, high = np.nanmin(values, axis=0), np.nanmax(values, axis=0)
+        slopes = coefficients[own] * unit / np.nanstd(values, axis=0)
+        slopes[slopes * self.table.directions[features] < 0] = 0
+        room = 2 * (high - low)
+        table = np.array([low - room, high + room, np.nanmean(values, axis=0), slopes])
+        return (LinearTerms(features, table), left) if (abs(table) < 1e150).all() else (NO_TERMS, 1)
+
+    @cached_property
+    def _terms(self) -> tuple[np.ndarray, np.ndarray]:
+        """Some ordered features; and standardised terms: the time, the seasons, then those."""
+        table, timeline = self.table, self.timeline
+        is_used = table.category_counts == 0
+        is_used[[timeline.feature, *timeline.instants, *timeline.calendar]] = False
+        features = np.flatnonzero(is_used)
+        values = table.X[:, features].astype(np.float64)
+        low, high = np.fmin.reduce(values), np.fmax.reduce(values)
+        is_usable = (low < high) & (low > -1e140) & (high < 1e140)
+        values, features = values[:, is_usable], features[is_usable]
+        values = np.nan_to_num((values - np.nanmean(values, axis=0)) / np.nanstd(values, axis=0))
+        kept = np.sort(np.argsort(-np.abs(self._tame(self.y)[1] @ values))[:MOST_TERMS])
+        days = table.X[:, [day for day in timeline.days_of_year if day not in table.unused]]
+        angles = np.hstack([days, 2 * days]) * (2 * np.pi / 366)
+        seasons = np.nan_to_num(np.hstack([np.sin(angles), np.cos(angles)]))
+        # On this scale, the time is all but free of the penalty.
+        return features[kept], np.column_stack([100 * self.times, seasons, values[:, kept]])
+
+    def _smooth(self, values: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
+        """Follow what all rows share, then what is left to each series, then to the other sets."""
+        fitted, *shared = self.common.smooth(values - self._means(values))
+        lines = []
+        for i, panel in enumerate(self.panels):
+            if i or panel.shape[1] > 1:
+                more, *line = panel.smooth(values - fitted, may_vanish=i > 0)
+            else:
+                more = self._means(values)
+                line = [more[:1], np.zeros(1)]
+            fitted = fitted + more
+            lines.append(np.stack(line, axis=1) + (np.ravel(shared) if i == 0 else 0))
+        return fitted, lines
+
+    def _explained(self, values: np.ndarray) -> np.ndarray:
+        """Return what a small forest, which cannot tell the time, predicts out of bag."""
+        rows = np.arange(len(values))
+        table = replace(self.table, y=clip_wild(values)[:, None], weights=None, clusters=None)
+        leaf = int(np.clip(len(rows) // 50, 2, PILOT_LEAF))
+        rules = Rules.of(table.sorted, None, leaf, 0.7)
+        bagging = table.bagging(rules, 0, min(PILOT_DRAWS / len(rows), 1), rows)
+        trees = Bagged.join(grow_forest(bagging, range(PILOT_TREES), table.n_threads))
+        pilot = Forest(trees, table.y, None)
+        return np.nan_to_num(pilot.means(pilot.out_of_bag_leaves(), 0))
+
+    def _means(self, values: np.ndarray) -> np.ndarray:
+        """Return for each row the mean of its series."""
+        if values.ndim > 1:
+            return np.stack([self._means(column) for column in values.T], axis=1)
+        own = self.numbers[0]
+        return (np.bincount(own, self.weights * values) / np.bincount(own, self.weights))[own]
+
+    def _medians(self, values: np.ndarray) -> np.ndarray:
+        """Return the median of each series."""
+        own = self.numbers[0]
+        counts = np.bincount(own)
+        return values[np.lexsort((values, own))][counts.cumsum() - counts // 2 - 1]
+
+    def _tame(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the median of each series, and the rows' distances from it, wild ones drawn in."""
+        centres = self._medians(u)
+        return centres, clip_wild(u - centres[self.numbers[0]])
+
+    def _sizes(self, y: np.ndarray) -> np.ndarray:
+        """Return how far each series typically is from its median, or else from zero."""
+        own = self.numbers[0]
+        centres, counts = self._medians(y), np.bincount(own)
+        distances = np.abs(y / 2 - centres[own] / 2)
+        usual = self._medians(distances)
+        distances = np.where(usual[own] > 0, np.minimum(distances, 10 * usual[own]), distances)
+        sizes = np.bincount(own, distances / counts[own])
+        # A series of few rows may look steadier than it is, so it leans on the others.
+        scales = np.abs(centres / 2) + sizes
+        ratio = np.median(sizes[sizes > 0] / scales[sizes > 0]) if sizes.any() else 1
+        sizes += (ratio * scales - sizes) * (2 / (counts + 1))
+        return np.where(sizes > 0, sizes, sizes[sizes > 0].min() if sizes.any() else 1)
+
+
+def _regress(terms: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    weighted = terms.T * weights
+    products = np.nan_to_num(weighted @ terms) + TERM_PENALTY * len(y) * np.eye(terms.shape[1])
+    return np.linalg.lstsq(products, np.nan_to_num(weighted @ y))[0]

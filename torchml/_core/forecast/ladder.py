@@ -1,0 +1,74 @@
+"""A row's quantiles at a few levels, as a scale on which its errors compare with other rows'."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+LARGEST = np.finfo(float).max
+GOLDEN = (5**0.5 - 1) / 2
+
+
+def table_of_bounds(bounds: Callable[[float, float], Any], levels: np.ndarray) -> np.ndarray:
+    """Take quantiles from the ends of intervals. An infinite end stops at the last finite one."""
+    tails = levels[: len(levels) // 2][::-1].tolist()
+    found = [[np.asarray(end, np.float64) for end in bounds(tail, tail)] for tail in tails]
+    columns = [found[0][1]]
+    for low, _, high in found:
+        low = np.where(np.isfinite(low), np.minimum(low, columns[0]), columns[0])
+        high = np.where(np.isfinite(high), np.maximum(high, columns[-1]), columns[-1])
+        columns = [low, *columns, high]
+    return np.stack(columns, axis=-1)
+
+
+class Ladder(NamedTuple):
+    """Maps positions to values. At the normal score of a level stands the quantile at that level.
+
+    Between those rungs the values are interpolated, and beyond the last they go on at `slope`.
+    """
+
+    rungs: np.ndarray
+    table: np.ndarray  # (rows, outputs, rungs)
+    slope: np.ndarray  # (rows, outputs, 1)
+
+    @classmethod
+    def of(
+        cls, levels: np.ndarray, table: np.ndarray, least_slope: np.ndarray, is_rigid: bool
+    ) -> "Ladder":
+        """The slope follows each row's own spread, unless that could break a constraint."""
+        rungs, width = ndtri(levels), 2 * ndtri(levels[-1])
+        spread = table[..., -1:] / width - table[..., :1] / width
+        return cls(rungs, table, np.maximum(spread * (not is_rigid), least_slope[:, None]))
+
+    @np.errstate(over="ignore")
+    def values(self, positions: np.ndarray) -> np.ndarray:
+        """Return (rows, outputs, k), for positions of that shape or with one row."""
+        rungs, (n_rows, n_outputs, n_rungs) = self.rungs, self.table.shape
+        inside = np.minimum(np.maximum(positions, rungs[0]), rungs[-1])
+        step = rungs[1:-1].searchsorted(inside)
+        share = (inside - rungs[step]) / (rungs[step + 1] - rungs[step])
+        step = step + n_rungs * np.arange(n_rows * n_outputs).reshape(n_rows, n_outputs, 1)
+        low, high = self.table.take(step), self.table.take(step + 1)
+        found = np.minimum(np.maximum((1 - share) * low + share * high, low), high)
+        return np.minimum(np.maximum(found + (positions - inside) * self.slope, -LARGEST), LARGEST)
+
+    def positions(self, y: np.ndarray, floor: np.ndarray, start: float = 0.0) -> np.ndarray:
+        """Return where targets (rows, outputs) stand, none of which is under `floor`.
+
+        A tied target has a whole range of positions. Those are dealt out evenly, from `start`.
+        """
+        low = np.where(y <= floor, -np.inf, self._position(y, self.table < y[..., None]))
+        high = self._position(y, self.table <= y[..., None])
+        uniform = ((start + 1 + np.arange(len(y))) * GOLDEN % 1)[:, None]
+        dealt = ndtri(ndtr(low) + uniform * (ndtr(high) - ndtr(low)))
+        return np.clip(dealt, low, high).clip(-1e100, 1e100)
+
+    @np.errstate(all="ignore")
+    def _position(self, y: np.ndarray, is_passed: np.ndarray) -> np.ndarray:
+        n_passed, last = is_passed.sum(axis=-1, keepdims=True), len(self.rungs) - 1
+        below, above = (n_passed - 1).clip(0), n_passed.clip(max=last)
+        low, high = (np.take_along_axis(self.table, i, -1) / 2 for i in (below, above))
+        gap = self.rungs[above] - self.rungs[below]
+        slope = np.where(gap > 0, (high - low) / gap, self.slope / 2)
+        return (self.rungs[below] + np.nan_to_num((y[..., None] / 2 - low) / slope))[..., 0]

@@ -1,0 +1,133 @@
+"""What any model keeps in order to calibrate its predictions for later rows."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Any, Literal, get_args
+
+import numpy as np
+
+from torchml._core.distributions import Distribution
+from torchml._core.forecast.ladder import LARGEST, Ladder
+from torchml._core.forecast.tracker import Tracker
+from torchml._core.saved import HUGE, fetch, fetch_array, fetch_within
+
+# What follows the outlook: only intervals, quantiles too, or even a plain prediction of the mean.
+Reach = Literal["intervals", "quantiles", "means"]
+
+# The levels of a ladder. A forecast's own far tails say little, but calibrated ones are kept.
+FORWARD_LEVELS = np.array([0.025, 0.1, 0.25, 0.5, 0.75, 0.9, 0.975])
+TRUSTED_LEVELS = np.array([0.001, 0.01, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.99, 0.999])
+MOST_SPANS = 1e6  # horizons stop here, which keeps infinite times finite
+
+
+@dataclass(frozen=True, eq=False)
+class Outlook:
+    """Where the future begins, and how far out its targets fall on a model's ladders."""
+
+    time: int | None  # the feature; without one, every row counts as later
+    end: float  # the last training time
+    span: float  # the unit of horizons
+    # Whether the tracker began with forward folds. If not, it began by trusting the model.
+    is_measured: bool
+    reach: Reach
+    is_rigid: bool  # see `Ladder.of`, as for the next
+    least_slope: np.ndarray  # (outputs,)
+    growth: np.ndarray  # (outputs,): errors grow as √(1 + growth × horizon)
+    is_amount: np.ndarray  # (outputs,): whether no target so far was negative
+    tracker: Tracker
+
+    @property
+    def levels(self) -> np.ndarray:
+        return FORWARD_LEVELS if self.is_measured else TRUSTED_LEVELS
+
+    @property
+    def floor(self) -> np.ndarray:
+        return np.where(self.is_amount, 0.0, -np.inf)
+
+    def horizons(self, times: np.ndarray) -> np.ndarray:
+        return horizons(times.astype(np.float64, copy=False), self.end, self.span)
+
+    def distribution(self, table: np.ndarray, times: np.ndarray | None) -> "Tracked":
+        """Calibrate the quantiles (rows, outputs, levels) of rows with these times."""
+        return Tracked(self, self._ladder(table), self._stretch(times))
+
+    def positions(self, table: np.ndarray, times: np.ndarray | None, y: np.ndarray) -> np.ndarray:
+        found = self._ladder(table).positions(y, self.floor, self.tracker.count)
+        return found / self._stretch(times)[..., 0]
+
+    def update(self, table: np.ndarray, times: np.ndarray | None, y: np.ndarray) -> "Outlook":
+        outlook = replace(self, is_amount=self.is_amount & (y >= 0).all(axis=0))
+        return replace(outlook, tracker=self.tracker.update(outlook.positions(table, times, y)))
+
+    def _ladder(self, table: np.ndarray) -> Ladder:
+        return Ladder.of(self.levels, table, self.least_slope, self.is_rigid)
+
+    def _stretch(self, times: np.ndarray | None) -> np.ndarray:
+        if times is None or not self.growth.any():
+            return np.ones((1, 1, 1))
+        return np.sqrt(1 + self.horizons(times)[:, None] * self.growth)[..., None]
+
+    def export(self) -> dict[str, Any]:
+        saved = {field.name: getattr(self, field.name) for field in fields(self)}
+        return saved | {"tracker": self.tracker.export()}
+
+    @classmethod
+    def restore(cls, saved: dict[str, Any], n_columns: int, n_outputs: int) -> "Outlook":
+        time, reach = fetch(saved, "time", int | None), saved["reach"]
+        end, span = (fetch(saved, name, float) for name in ("end", "span"))
+        is_sound = 0 <= (time or 0) < n_columns and np.isfinite(end) and 0 < span < np.inf
+        if not (is_sound and reach in get_args(Reach)):
+            raise ValueError("the time column is out of range")
+        return cls(
+            time,
+            end,
+            span,
+            fetch(saved, "is_measured", bool),
+            reach,
+            fetch(saved, "is_rigid", bool),
+            fetch_within(saved, "least_slope", (n_outputs,), 0, LARGEST),
+            fetch_within(saved, "growth", (n_outputs,), 0, HUGE),
+            fetch_array(saved, "is_amount", np.bool_, (n_outputs,)),
+            Tracker.restore(saved["tracker"], n_outputs),
+        )
+
+
+@np.errstate(over="ignore")
+def horizons(times: np.ndarray, end: float, span: float) -> np.ndarray:
+    """Return how many spans after the end these times are."""
+    return np.minimum((times / 2 - end / 2) / span * 2, MOST_SPANS)
+
+
+def span_of(times: np.ndarray) -> float:
+    return min(float(times.max()) - float(times.min()), LARGEST) or 1.0
+
+
+class Tracked(Distribution):
+    """The distributions (rows, outputs) of later rows."""
+
+    def __init__(self, outlook: Outlook, ladder: Ladder, stretch: np.ndarray) -> None:
+        self.outlook, self.ladder, self.stretch = outlook, ladder, stretch
+        self.shape = ladder.table.shape[:-1]
+
+    def quantiles(self, levels: np.ndarray) -> np.ndarray:
+        found = self.ladder.values(self.outlook.tracker.positions(levels) * self.stretch)
+        return np.maximum(found, self.outlook.floor[:, None], out=found)
+
+    def sample(self, uniform: np.ndarray) -> np.ndarray:
+        is_joint, tracker = self.shape[1] > 1, self.outlook.tracker
+        return self.quantiles(tracker.joint_levels(uniform[:, 0]) if is_joint else uniform)
+
+    def bounds(self, below: float, above: float) -> np.ndarray:
+        """Return the low end, the median and the high end (rows, outputs, 3)."""
+        if self.outlook.reach != "intervals":
+            return self.quantiles(np.array([below, 0.5, 1 - above]))
+        # The median stays where it is, and an interval must hold it. If that leaves too few rows
+        # out on one side, the other side leaves out the rest.
+        lows, missed = np.full(self.shape[1], below), below + above
+        if below and above:
+            under = self.outlook.tracker.shares_below(0.0)
+            lows = np.minimum(np.maximum(lows, under - 1 + missed), under).clip(0, missed)
+        found = self.quantiles(np.stack([lows, lows, 1 - missed + lows], axis=1)[None])
+        found[..., 1] = median = self.ladder.table[..., len(self.ladder.rungs) // 2]
+        if below and above:
+            found[..., 0], found[..., 2] = found[..., :2].min(-1), np.maximum(found[..., 2], median)
+        return found

@@ -1,0 +1,96 @@
+"""The order of a table's rows in time, and the folds that respect it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from torchml._core.validation.folds import MOST_HELD_OUT, Fold, at_most
+
+# Each fold is fitted to this share of the rows, the earliest, and judged on those up to the next.
+ORIGINS = (0.55, 0.7, 0.85)
+RECENT_SHARE, FEWEST_RECENT_TIMES = 0.1, 5
+PLAIN_SHARE, PLAIN_ROWS = 0.35, 2000
+YEAR = 365 * 86400
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """Which features tell the time."""
+
+    feature: int  # the one that orders the rows
+    instants: tuple[int, ...] = ()  # of all timestamps
+    days_of_year: tuple[int, ...] = ()  # one for each of those
+    calendar: tuple[int, ...] = ()  # all that were derived from those
+
+    def times(self, X: Any) -> np.ndarray:
+        return np.asarray(X[:, self.feature], np.float64)
+
+    def clocks(self, X: np.ndarray, is_ordered: np.ndarray) -> list[int]:
+        """Return the features by which a split would lump the future with the last few rows.
+
+        Those are the times, a day of the year that has not come round again, and whatever else
+        only moves on, as a serial number does.
+        """
+        times = self.times(X)
+        is_recent = recent(times)
+        new, old = X[is_recent], X[~is_recent]
+        low, high = np.fmin.reduce(old, initial=np.inf), np.fmax.reduce(old, initial=-np.inf)
+        moves_on = is_ordered & (((new < low) | (new > high)).mean(axis=0) > 0.9) & (low < high)
+        first_years = [
+            day
+            for instant, day in zip(self.instants, self.days_of_year, strict=True)
+            if not np.fmax.reduce(X[:, instant]) - np.fmin.reduce(X[:, instant]) > YEAR
+        ]
+        moves_on[list(self.days_of_year)] = False
+        moves_on[[self.feature, *self.instants, *first_years]] = True
+        return np.flatnonzero(moves_on).tolist()
+
+
+def dated_rows(times: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Keep the rows whose time is known."""
+    return rows[np.isfinite(times[rows])]
+
+
+def recent(times: np.ndarray) -> np.ndarray:
+    """Mark the last tenth of the rows, or more if they have only a few times among them."""
+    rising = np.sort(times)
+    enough_times = np.unique(rising)[-FEWEST_RECENT_TIMES:][0]
+    return times >= min(rising[int((1 - RECENT_SHARE) * len(rising))], enough_times)
+
+
+def rows_for_plain_folds(n_rows: int) -> int:
+    """A plain model is fitted only once otherwise, so its folds take a part of a large table."""
+    return max(int(PLAIN_SHARE * n_rows), PLAIN_ROWS)
+
+
+def forward_folds(
+    times: np.ndarray, rows: np.ndarray, clusters: np.ndarray | None, most_fitted: int | None = None
+) -> list[Fold]:
+    """Hold out later blocks of some dated rows, each from a fit to what came before it."""
+    own, random = times[rows], np.random.default_rng(0)
+    rising = np.sort(own)
+    later = rising[rising > rising[0]]
+    if not len(later):
+        return []
+    starts = np.unique(rising[(np.array(ORIGINS) * len(own)).astype(int)].clip(later[0]))
+    folds = []
+    for start, stop in zip(starts, [*starts[1:], np.inf], strict=True):
+        fitted, held_out = rows[own < start], rows[(own >= start) & (own < stop)]
+        if clusters is not None:
+            fitted, held_out = _apart(fitted, held_out, clusters, random)
+        fitted = at_most(fitted, most_fitted or len(fitted), random)
+        if len(fitted):
+            folds.append(Fold(fitted, at_most(held_out, MOST_HELD_OUT // len(starts), random)))
+    return folds
+
+
+def _apart(
+    fitted: np.ndarray, held_out: np.ndarray, clusters: np.ndarray, random: np.random.Generator
+) -> Fold:
+    """Give each cluster that is on both sides to one of them: a third to the held-out rows."""
+    shared = random.permutation(np.intersect1d(clusters[fitted], clusters[held_out]))
+    judged, kept = np.split(shared, [-(-len(shared) // 3)])
+    return Fold(
+        fitted[~np.isin(clusters[fitted], judged)], held_out[~np.isin(clusters[held_out], kept)]
+    )
