@@ -80,7 +80,7 @@ class Answering(FittedModule):
         levels = TRUSTED_LEVELS if outlook is None else outlook.levels
         return table_of_bounds(partial(self._predict_bounds, fitted, X), levels)
 
-    def _outlook_rules(self, fitted: Fitted) -> tuple[Reach, bool]:
+    def _outlook_rules(self, _fitted: Fitted, /) -> tuple[Reach, bool]:
         """Return the `reach` and `is_rigid` of the outlook that a first update starts."""
         return "intervals", False
 
@@ -90,12 +90,12 @@ class Answering(FittedModule):
             return self._distribution(fitted, X)
         split = self._split(fitted, X)
         if not split.is_later.any():
-            return self._distribution(fitted, X if self._stays_tensor(X) else split.rows)
+            return self._distribution(fitted, X if self._stays_tensor(fitted, X) else split.rows)
         found: Distribution = self._track(fitted, split)
         if len(earlier := np.flatnonzero(~split.is_later)):
             usual = self._distribution(fitted, some_rows(split.rows, earlier))
             found = Grouped([(earlier, usual), (np.flatnonzero(split.is_later), found)])
-        if not self._stays_tensor(X):
+        if not self._stays_tensor(fitted, X):
             return found
         centre: Any = self._predict_point(fitted, X)  # it carries the gradients
         return shifted(centre, Shifted(-_as_numpy(centre), found))
@@ -110,7 +110,7 @@ class Answering(FittedModule):
         later = _plain_prediction(fitted, self._track(fitted, split))
         if split.is_later.all():
             return later
-        found = self._predict_point(fitted, split.rows)
+        found = _as_numpy(self._predict_point(fitted, split.rows))
         found[split.is_later] = later
         return found
 
@@ -130,7 +130,7 @@ class Answering(FittedModule):
             return usual(X)
         split = self._split(fitted, X)
         if not split.is_later.any():
-            return usual(X if self._stays_tensor(X) else split.rows)
+            return usual(X if self._stays_tensor(fitted, X) else split.rows)
         found = np.moveaxis(self._track(fitted, split).bounds(below, above), -1, 0).copy()
         if groups is not None or not split.is_later.all():
             later, found = found, np.array(usual(split.rows))
@@ -138,10 +138,10 @@ class Answering(FittedModule):
                 later[0] = np.minimum(later[0], found[0, split.is_later])
                 later[2] = np.maximum(later[2], found[2, split.is_later])
             found[:, split.is_later] = later
-        if self._stays_tensor(X) and isinstance(
+        if self._stays_tensor(fitted, X) and isinstance(
             centre := self._predict_point(fitted, X), torch.Tensor
         ):
-            return tuple(centre.new_tensor(found) + (centre - centre.detach()))  # type: ignore[return-value]
+            return tuple(centre.new_tensor(found) + (centre - centre.detach()))
         return found[0], found[1], found[2]
 
     def _take_in(self, fitted: Fitted, X: Any, y: Any) -> None:
@@ -178,8 +178,9 @@ class Answering(FittedModule):
         rows, times = split.later()
         return fitted.outlook.distribution(self._ladders(fitted, rows, fitted.outlook), times)
 
-    def _stays_tensor(self, X: Any) -> bool:
-        return self._predicts_in_torch and isinstance(X, torch.Tensor)
+    def _stays_tensor(self, fitted: Fitted, X: Any) -> bool:
+        model = fitted.models[0] if fitted.models else self
+        return isinstance(X, torch.Tensor) and model._predicts_in_torch
 
 
 def _plain_prediction(fitted: Fitted, distribution: Distribution) -> np.ndarray:

@@ -327,10 +327,9 @@ class Model(RegressorMixin, Answering):
     def _fit_for(self, X: Any) -> Fitted:
         """Return the fit, unless X is a tensor under a transform that the model would defeat."""
         fitted = self._require_fit()
-        if type(X) is not np.ndarray and isinstance(X, torch.Tensor):
-            model = fitted.models[0] if fitted.models else self
-            if not model._predicts_in_torch:
-                refuse_transforms(f"A prediction of {type(model).__name__}")
+        is_tensor = type(X) is not np.ndarray and isinstance(X, torch.Tensor)
+        if is_tensor and not self._stays_tensor(fitted, X):
+            refuse_transforms(f"A prediction of {type((*fitted.models, self)[0]).__name__}")
         return fitted
 
     def _predict_scored(self, X: Any, fitted: Fitted | None = None) -> np.ndarray:

@@ -56,8 +56,9 @@ class Predictor(Generic[AnyLearner]):
 
     @property
     def is_constrained(self) -> bool:
-        is_tree = isinstance(learner := self.learner, FittedTree)
-        return bool(self.novelty.ignored.any()) or (is_tree and learner.is_constrained)
+        learner: Learner = self.learner
+        is_old_tree = isinstance(learner, FittedTree) and learner.is_constrained  # of format 1
+        return is_old_tree or bool(self.novelty.ignored.any())
 
     def locate(self, X: Features) -> Any:
         return self.learner.locate(self.encoding.apply(X))
@@ -107,7 +108,7 @@ class Predictor(Generic[AnyLearner]):
         return found
 
     def later_quantiles(self, X: np.ndarray, outlook: Outlook, n_threads: int) -> np.ndarray:
-        """Return the quantiles (rows, outputs, levels) that forward folds measured the errors of."""
+        """Return the ladders (rows, outputs, levels) whose errors forward folds measured."""
         if self.forecaster is not None:
             return self.forecaster.quantiles(X, outlook.horizons(X[:, outlook.time]), n_threads)
         X = X if self.as_of is None else self.as_of.apply(X)

@@ -107,7 +107,7 @@ def _stack_2(stack: Fit) -> Fit:
     return {**stack, "members": members, "trend_weight": stack["pulls"]["trend"]}
 
 
-def _from_2(name: str, fit: Fit) -> Fit:
+def _from_2(_name: str, fit: Fit) -> Fit:
     fit = {**fit, "_header": {**fit["_header"], "outlook": None}}
     if "learner" in fit:
         fit |= {"as_of": None, "forecaster": None}

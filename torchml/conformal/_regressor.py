@@ -141,7 +141,7 @@ class ConformalRegressor(Model):
         labels, groups = (None, None) if groups is None else read_groups(groups, n_rows)
         clusters = None if clusters is None else read_groups(clusters, n_rows, "clusters")[1]
         rows = np.arange(n_rows) if weights is None else np.flatnonzero(weights)
-        fitted, held_out = self._split(rows, clusters)
+        fitted, held_out = self._hold_out(rows, clusters)
 
         def fit(model: Inner, rows: np.ndarray) -> None:
             own = (None if values is None else values[rows] for values in (weights, clusters))
@@ -248,7 +248,7 @@ class ConformalRegressor(Model):
             raise TypeError(f"model must be a regressor, got {type(self.model).__name__}.")
         return self.model
 
-    def _split(self, rows: np.ndarray, clusters: np.ndarray | None) -> Fold:
+    def _hold_out(self, rows: np.ndarray, clusters: np.ndarray | None) -> Fold:
         """Hold out rows or clusters plainly at random. Any other way would break the guarantee."""
         units = np.arange(len(rows)) if clusters is None else renumbered(clusters, rows)
         n_units, size = int(units.max(initial=-1)) + 1, self.calibration_size

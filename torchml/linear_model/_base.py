@@ -139,7 +139,7 @@ class LinearModel(Model):
             mean + high + (margin + 8 * EPSILON * abs(high)),
         )
 
-    def _outlook_rules(self, fitted: Fitted) -> tuple[Reach, bool]:
+    def _outlook_rules(self, _fitted: Fitted, /) -> tuple[Reach, bool]:
         return "quantiles", False
 
     def _export_state(self, fitted: Fitted) -> dict[str, Any]:

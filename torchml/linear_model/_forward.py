@@ -30,7 +30,7 @@ def look_ahead(
     """Start the outlook of a fit, from its rows or from a sample of so many."""
     if data.time is None:
         return None
-    X = rows.X if rows.is_sparse else to_numpy(rows.X)
+    X: Array = rows.X if rows.is_sparse else to_numpy(rows.X)
     y, weights = to_numpy(rows.y), None if rows.weights is None else to_numpy(rows.weights)
     rows, column = Rows(X, y, weights), X[:, [design_column(data.schema, data.time.feature)]]
     times = (column.toarray() if rows.is_sparse else column)[:, 0].astype(np.float64)

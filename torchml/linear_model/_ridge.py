@@ -149,6 +149,7 @@ class Ridge(LinearModel):
             stream = Stream.of(data.rows, settings.fit_intercept, earlier.n_rows if earlier else 0)
         stream = stream if earlier is None else earlier.merge(stream)
         solutions, errors = stream.solve(alpha, settings, indicator_columns(data.schema))
+        outlook: Outlook | None
         if stream.saved_errors is not None and before is not None and data.time is not None:
             outlook = replace(before, end=data.time.end)  # the earlier rows were not saved
         else:

@@ -23,7 +23,7 @@ from torchml._core.validation.selection import simplest_within_noise
 SERIES_SHARE, DRIFT_SHARE = 0.85, 0.99
 LINEAR_SHARE = 0.8  # a linear model is tried if it leaves under this share of the error
 DAMPINGS = (0.0, 0.5, 1.0)  # the share of a slope that goes on
-HALF_LIFE = 0.4  # of a row's weight in the learner, as a share of the history
+HALF_LIFE = 0.7  # of a row's weight in the learner, as a share of the history
 
 
 def fit_members(
@@ -47,7 +47,8 @@ def fit_members(
         [_try(table, timeline, keys, forms, fold, fits[1]) for fold in folds], axis=2
     )
     is_known = ~np.isnan(found[0, 0, :, 0])
-    chosen, damping = (0,), 0
+    chosen: tuple[int, ...] = (0,)
+    damping = 0
     if is_known.any():
         held_out = np.concatenate([fold.held_out for fold in folds])[is_known]
         sizes = whole._sizes(whole.y)[whole.series[0].find(table.X[held_out])]

@@ -82,7 +82,7 @@ def fit_forest(
     report: Callable[[int], object],
     earlier: Predictor[Forest] | None = None,
 ) -> tuple[Prepared, int]:
-    """Return the predictor with its outlook, and the size of the nodes that its plain prediction comes from."""
+    """Return the predictor, and the size of the nodes that its plain prediction comes from."""
     table = replace(with_equal_outputs(table) if tune else table, y=table.y.copy())
     encoder, random = CategoryEncoder(table, plan.seed), np.random.default_rng(plan.seed)
     if earlier is not None:

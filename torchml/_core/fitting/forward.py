@@ -33,9 +33,9 @@ class _Forward(NamedTuple):
 
 
 def with_refits(predictor: Predictor[Any], table: TrainingRows, run: RunTrials) -> Prepared:
-    """Let the same learner predict later rows, and measure its errors by fitting it to earlier ones.
+    """Let the same learner predict later rows, and measure its errors on forward folds.
 
-    One that tuned itself reads them as of a typical recent time. A plain one reads them as they are.
+    One that tuned itself reads them as of a typical recent time, and a plain one as they are.
     """
     is_tuned, timeline = predictor.calibration is not None, table.timeline
 

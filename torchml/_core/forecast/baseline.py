@@ -55,8 +55,8 @@ NO_TERMS = LinearTerms(np.empty(0, np.int64), np.empty((4, 0)))
 class Baseline:
     """Turns what a learner predicts into targets.
 
-    With u that prediction plus the trends, a target is `linear + size × u`, or else
-    `size × exp(u) - offset`.
+    With u that prediction plus the trends, a target is `linear + size * u`, or else
+    `size * exp(u) - offset`.
     """
 
     trends: list[Trends]  # of the series, and then of any other sets of rows that drift apart

@@ -99,7 +99,7 @@ def unmeasured_outlook(
         rows = np.arange(WINDOW) * len(y) // WINDOW
         ranks = y[rows].argsort(axis=0).argsort(axis=0)
     around_median = np.stack([np.broadcast_to(np.median(y / 2, axis=0) * 2, y.shape), y], axis=-1)
-    outlook = trusting_outlook(around_median, (y >= 0).all(axis=0), reach, is_rigid, ranks)
+    outlook = trusting_outlook(around_median, y.min(axis=0) >= 0, reach, is_rigid, ranks)
     memory = float(np.clip(MEMORY_SHARE * len(y), LEAST_MEMORY, MOST_MEMORY))
     tracker = replace(outlook.tracker, memory=memory)
     return replace(outlook, time=time, end=float(times.max()), span=span_of(times), tracker=tracker)
@@ -153,6 +153,8 @@ def _choose_scale(
     y, table = judges.y[:, [output]], table[:, [output]]
     error = typical_size(y[:, 0] / 2 - table[:, 0, len(FORWARD_LEVELS) // 2] / 2) * 2
     slopes = np.minimum(error, 1e300) * np.array(LEAST_SLOPES)
+    own = Ladder.of(FORWARD_LEVELS, table, slopes[:1], outlook.is_rigid).slope
+    slopes = slopes[(slopes == slopes[0]) | (slopes > own.min())]  # the others change nothing
     losses = []
     for slope in slopes:
         ladder = Ladder.of(FORWARD_LEVELS, table, np.array([slope]), outlook.is_rigid)

@@ -21,7 +21,7 @@ from torchml._core.trees.training import TrainingRows
 Form = Literal["additive", "multiplicative", "linear"]
 
 N_ROUNDS = 2
-PILOT_TREES, PILOT_LEAF, PILOT_DRAWS = 10, 20, 10_000
+PILOT_TREES, PILOT_LEAF, PILOT_DRAWS = 6, 20, 5000
 MOST_TERMS, TERM_PENALTY = 64, 1e-3
 
 
@@ -37,7 +37,7 @@ class Detrender:
     def __init__(
         self, table: TrainingRows, timeline: Timeline, keys: list[tuple[int, ...]]
     ) -> None:
-        """The first key names the series; any other, sets of rows that have a drift of their own."""
+        """The first key names the series; any other, sets of rows that drift apart."""
         clocks, times = (
             timeline.clocks(table.X, table.category_counts == 0),
             timeline.times(table.X),

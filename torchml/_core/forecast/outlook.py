@@ -31,7 +31,7 @@ class Outlook:
     reach: Reach
     is_rigid: bool  # see `Ladder.of`, as for the next
     least_slope: np.ndarray  # (outputs,)
-    growth: np.ndarray  # (outputs,): errors grow as √(1 + growth × horizon)
+    growth: np.ndarray  # (outputs,): errors grow as √(1 + growth * horizon)
     is_amount: np.ndarray  # (outputs,): whether no target so far was negative
     tracker: Tracker
 

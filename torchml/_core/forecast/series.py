@@ -84,7 +84,7 @@ class SeriesSearch:
     def extend(
         self, y: np.ndarray, starts: Sequence[tuple[int, ...]], among: Sequence[int], share: float
     ) -> tuple[int, ...] | None:
-        """Add the best feature to one of some keys, if that leaves at most this share of the loss."""
+        """Add the best feature to one of the keys, if that leaves this share of the loss."""
         y = y - _means(self.blocks, y)[self.blocks]
         y = clip_wild(y - np.median(y))
         losses, least = {}, np.inf

@@ -94,7 +94,7 @@ class Panel:
         return sums
 
     def _decay(self, half_life: float) -> np.ndarray:
-        """Return the weight of a period by its age. None is 0, so a series that ended has a level."""
+        """Return the weight of a period by its age: never 0, for series that have ended."""
         n_periods = self.shape[0]
         return 2.0 ** (-np.arange(n_periods) / max(half_life * n_periods, 0.5)) + 1e-12
 

@@ -128,7 +128,8 @@ def _summarise(positions: np.ndarray, shares: np.ndarray, size: int) -> np.ndarr
 
     They are shuffled evenly, so that dropping the first few changes no quantile much.
     """
-    levels, columns = (np.arange(size) + 0.5) / size, []
+    levels = (np.arange(size) + 0.5) / size
+    columns: list[np.ndarray] = []
     for column in positions.T:
         order = column.argsort(kind="stable")
         totals = shares[order].cumsum()
