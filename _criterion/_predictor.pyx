@@ -7,6 +7,7 @@ the way in, since it may come from a file.
 
 include "predict/shape.pxi"  # passes up and down a tree
 include "predict/router.pxi"  # from rows to leaves
+include "predict/envelope.pxi"  # from rows to values that obey monotonic constraints
 include "predict/quantiles.pxi"  # from sorted targets to quantiles
 include "predict/shares.pxi"  # a forest's leaf as a distribution
 include "predict/mixture.pxi"  # from a forest's nodes to distributions

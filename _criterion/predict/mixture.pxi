@@ -104,16 +104,22 @@ cdef class Mixture:
                     out[row, :] = NAN
         return found
 
-    def means(self, const int32_t[:, ::1] nodes, double low, double high):
-        """Give each row's mean between two levels."""
+    def means(self, const int32_t[:, ::1] nodes, double low, double high,
+              const double[:, ::1] table=None, const int32_t[::1] lines=None):
+        """Give each row's mean between two levels.
+
+        With a table, the values are its columns, and each row reads those of its own line.
+        """
         found = np.empty(nodes.shape[0])
         cdef double[::1] out = found
-        cdef Py_ssize_t row, count
+        cdef Py_ssize_t row, i, count
         cdef Tally tally
         _memory = self.make_tally(&tally)
         with nogil:
             for row in range(nodes.shape[0]):
                 count = self.gather(&nodes[row, 0], nodes.shape[1], tally, True)
+                for i in range(0 if table is None else count):
+                    tally.values[i] = table[lines[row], <Py_ssize_t>tally.values[i]]
                 out[row] = NAN if count == 0 else mean_between(
                     tally.values, tally.cumulative, count, low, high)
         return found

@@ -1,6 +1,6 @@
 """The random forest and extra trees estimators."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from numbers import Integral
@@ -14,6 +14,7 @@ from torchml._core.fitting.forest import AUTO_LEAF, ForestPlan, fit_forest
 from torchml._core.predictor import Predictor
 from torchml._core.saved import fetch, fetch_array
 from torchml._core.trees.forest import Forest
+from torchml._core.trees.monotonic import MonotonicForest
 from torchml._core.trees.training import TrainingRows
 from torchml._dask.pool import count_weighted, draw_pool
 from torchml._dask.survey import read_partitions
@@ -28,7 +29,7 @@ from torchml._inputs import (
     is_dask,
 )
 from torchml._io.state import Fitted
-from torchml._tree_model.parameters import read_rules, trained_levels, tunes_itself
+from torchml._tree_model.parameters import read_constraints, read_rules, trained_levels, tunes_itself
 from torchml._tree_model.training import Training
 from torchml.ensemble._queries import ForestQueries, ForestState
 
@@ -55,6 +56,7 @@ class ForestRegressor(ForestQueries):
         max_leaf_nodes: int | None = None,
         min_impurity_decrease: float = 0.0,
         ccp_alpha: float = 0.0,
+        monotonic_cst: Sequence[int] | Mapping[str, int] | None = None,
         bootstrap: bool = True,
         max_samples: float | None = None,
         oob_score: bool = False,
@@ -75,6 +77,7 @@ class ForestRegressor(ForestQueries):
         self.max_leaf_nodes = max_leaf_nodes
         self.min_impurity_decrease = min_impurity_decrease
         self.ccp_alpha = ccp_alpha
+        self.monotonic_cst = monotonic_cst
         self.bootstrap = bootstrap
         self.max_samples = max_samples
         self.oob_score = oob_score
@@ -89,6 +92,8 @@ class ForestRegressor(ForestQueries):
         kept = self._fitted if check_flag(self.warm_start, "warm_start") else None
         seed = kept.state.seed if kept else draw_seed(self.random_state)
         data, positions, n_rows = self._read(X, y, sample_weight, clusters, seed)
+        constraints = read_constraints(self.monotonic_cst, data.schema)
+        data = data._replace(table=replace(data.table, **constraints))
         digest = _table_digest(data.table)
         earlier = _earlier_fit(kept, data, digest, n_trees) if kept else None
         n_held = len(data.table.weighted)
@@ -150,7 +155,8 @@ class ForestRegressor(ForestQueries):
         return saved.pop("predictor").export() | saved
 
     def _restore_state(self, saved: dict[str, Any], schema: Schema, target: Target) -> Fitted:
-        predictor = Predictor.restore(saved, Forest, schema.category_counts, target.n_outputs)
+        kind = MonotonicForest if "directions" in saved["learner"] else Forest
+        predictor = Predictor.restore(saved, kind, schema.category_counts, target.n_outputs)
         positions = saved["positions"]
         if positions is not None:
             positions = fetch_array(saved, "positions", np.int64, (len(predictor.learner.y),))
@@ -177,6 +183,9 @@ def _earlier_fit(kept: Fitted, data: Training, digest: int, n_trees: int) -> Pre
             "warm_start needs the X, y, sample_weight and clusters of the first fit, because the "
             "leaves and the calibration refer to those rows. Set warm_start=False to start anew."
         )
+    directions = np.zeros(0) if type(forest) is Forest else forest.directions
+    if np.trim_zeros(directions, "b").tolist() != np.trim_zeros(data.table.directions, "b").tolist():
+        raise ValueError("warm_start needs the monotonic_cst that the first trees were grown with.")
     if n_trees < forest.n_trees:
         raise ValueError(
             f"n_estimators={n_trees} is less than the {forest.n_trees} trees that warm_start "
@@ -224,6 +233,9 @@ class RandomForestRegressor(ForestRegressor):
         The least by which a split must lower its whole tree's impurity.
     ccp_alpha : float, default=0.0
         Prune the subtrees that lower the impurity by no more than this for each split.
+    monotonic_cst : sequence or dict of {-1, 0, 1}, optional
+        For each column, or by column name: 1 if predictions must not fall as it rises, -1 if
+        they must not rise. This holds for every level, end of an interval and mean.
     bootstrap : bool, default=True
         Whether each tree draws its rows with replacement, or takes them all.
     max_samples : int or float, optional

@@ -46,6 +46,9 @@ class ForestQueries(TreeModel):
     def neighbors(self, X: Any, n_neighbors: int = 5) -> tuple[Any, Any]:
         """Find the training rows that weigh most in each row's prediction.
 
+        Under `monotonic_cst` they are the rows that are most alike in the other columns. The
+        prediction mixes their targets, each moved to the row's own place along the constraints.
+
         Returns
         -------
         indices, weights : ndarray or Tensor of shape (rows, n_neighbors)
@@ -70,8 +73,11 @@ class ForestQueries(TreeModel):
     def leaf_indices(self, X: Any) -> Any:
         """Return the node number (rows, trees) of the leaf that each row reaches in each tree."""
         fitted = self._fit_for(X)
-        roots = fitted.state.forest.trees.nodes.roots
-        return deliver_indices(self._read_leaves(fitted, X, lambda leaves: leaves - roots), X)
+        forest, encoding = fitted.state.forest, fitted.state.predictor.encoding
+        leaves = self._in_blocks(
+            forest, fitted.schema.encode(X), lambda rows: forest.leaves(encoding.apply(rows))
+        )
+        return deliver_indices(leaves - forest.trees.nodes.roots, X)
 
     def oob_quantiles(self, quantiles: Any) -> np.ndarray:
         """Predict quantiles for each training row from the trees that did not draw it.
@@ -115,18 +121,19 @@ class ForestQueries(TreeModel):
         """Join `read(leaves)` over blocks of the user's rows."""
         forest, locate = fitted.state.forest, fitted.state.predictor.locate
         if X is OUT_OF_BAG:
-            rows, locate = forest.out_of_bag_leaves(), np.asarray
-        else:
-            rows = fitted.schema.encode(X)
+            return self._in_blocks(forest, forest.out_of_bag_places(), read)
+        return self._in_blocks(forest, fitted.schema.encode(X), lambda rows: read(locate(rows)))
+
+    def _in_blocks(self, forest: Forest, rows: Any, read: Callable[[Any], np.ndarray]) -> np.ndarray:
         return map_blocks(
-            lambda block: read(locate(rows if block == slice(None) else rows[block])),
+            lambda block: read(rows if block == slice(None) else rows[block]),
             *(rows.shape[0], forest.rows_per_block, self._count_threads()),
         )
 
     def _distribution(self, fitted: Fitted, X: Any) -> Distribution:
         if X is not OUT_OF_BAG:
             return super()._distribution(fitted, X)
-        leaves = fitted.state.forest.out_of_bag_leaves()
+        leaves = fitted.state.forest.out_of_bag_places()
         return fitted.state.predictor.in_blocks(
             len(leaves), leaves.__getitem__, self._count_threads()
         )

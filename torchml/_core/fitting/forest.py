@@ -12,6 +12,7 @@ from torchml._core.fitting.common import (
     run_trials,
     with_equal_outputs,
 )
+from torchml._core.fitting.monotonic import constrain
 from torchml._core.learner import ALL_ROWS, LEAVES
 from torchml._core.losses import row_losses
 from torchml._core.predictor import Predictor, plain_level
@@ -52,6 +53,27 @@ class ForestPlan:
         earlier: Sequence[Bagged] = (),
     ) -> Forest:
         """Grow these trees on some rows of a table, after any earlier ones."""
+        forest = bagged = self._grow_plain(indices, table, rows, report, earlier)
+        if not table.directions.any():
+            return forest
+        if not self.leaves_rows_out:
+            pilot = range(min(indices.stop, TRIAL_TREES))
+            bagged = replace(self, draws=1.0)._grow_plain(pilot, table, rows)
+        return constrain(forest, bagged, table, rows, plain_level(self.levels), self.seed)
+
+    @property
+    def leaves_rows_out(self) -> bool:
+        """Whether most rows are out of bag in enough trees to be judged there."""
+        return self.draws is not None and self.draws < 2
+
+    def _grow_plain(
+        self,
+        indices: range,
+        table: TrainingRows,
+        rows: np.ndarray,
+        report: Callable[[int], object] = lambda _: None,
+        earlier: Sequence[Bagged] = (),
+    ) -> Forest:
         bagging = table.bagging(self.rules_for(table.sorted), self.seed, self.draws, rows)
         trees = grow_forest(bagging, indices, table.n_threads, report)
         return Forest(Bagged.join([*earlier, *trees]), table.y, table.weights)
@@ -96,7 +118,7 @@ def fit_forest(
     run = partial(run_trials, encoder, features, partial(plan.grow, smaller))
     trials: list[Trial]
     # An out-of-bag row's target would reach the trees through the statistics of its category.
-    if plan.draws is not None and plan.draws < 2 and not features:
+    if plan.leaves_rows_out and not features:
         trials = [OutOfBagTrial(forest, table, at_most(table.weighted, MOST_HELD_OUT, random))]
     else:
         trials = [*run(draw_folds(table, JUDGING_ROWS if tune else ENOUGH_ROWS, random))]

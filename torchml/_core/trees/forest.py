@@ -63,9 +63,16 @@ class Forest(Learner):
         members, counts = self.trees.members, self.trees.counts
         return counts * (1.0 if self.weights is None else self.weights.take(members))
 
-    def locate(self, X: Features) -> np.ndarray:
+    def leaves(self, X: Features) -> np.ndarray:
         nodes = self.trees.nodes
         return nodes.router.leaves(X, nodes.roots)
+
+    def locate(self, X: Features, among: np.ndarray | None = None) -> np.ndarray:
+        """Return places. Trees that the places `among` leave out are left out again."""
+        return self.leaves(X) if among is None else np.where(among < 0, among, self.leaves(X))
+
+    def out_of_bag_places(self, rows: np.ndarray | None = None) -> np.ndarray:
+        return self.out_of_bag_leaves(rows)
 
     def out_of_bag_leaves(self, rows: np.ndarray | None = None) -> np.ndarray:
         """Return these training rows' leaves in the trees that did not draw them, and else -1."""
@@ -107,6 +114,12 @@ class Forest(Learner):
     def all_means(self, leaves: np.ndarray, size: int = LEAVES) -> np.ndarray:
         """Return the means (rows, outputs); NaN for a row that no tree is left for."""
         return np.stack([self.means(leaves, i, size) for i in range(self.n_outputs)], axis=1)
+
+    def leaf_values(self, output: int, size: int, level: float | None) -> np.ndarray:
+        """Return for each leaf a quantile, or else the mean, of the node that stands in for it."""
+        leaves = np.arange(len(self.trees.nodes), dtype=np.int32)
+        by_node = self._keep(self._node_values, (output, level))
+        return by_node.take(self._stand_ins(leaves, size))
 
     def neighbors(self, leaves: np.ndarray, size: int, most: int) -> np.ndarray:
         """Return (rows, 2, most): the training rows that weigh most, and their shares."""
@@ -208,11 +221,13 @@ class Forest(Learner):
         return self._within_targets(self._keep(self._mix_leaves, output).leaf_means(), output)
 
     def _node_means(self, output: int) -> np.ndarray:
+        return self._within_targets(self._node_values((output, None)), output)
+
+    def _node_values(self, wanted: tuple[int, float | None]) -> np.ndarray:
+        output, level = wanted
         nodes, y = self.trees.nodes, self.y[:, output].take(self.trees.members)
-        means = np.concatenate(
-            [nodes.quantiles(y, masses, None)[:, 0] for masses in self._weighings]
-        )
-        return self._within_targets(means, output)
+        levels = None if level is None else np.array([level])
+        return np.concatenate([nodes.quantiles(y, own, levels)[:, 0] for own in self._weighings])
 
     @cached_property
     def _limits(self) -> tuple[np.ndarray, np.ndarray]:

@@ -31,8 +31,11 @@ class Trial(ABC):
 
     def locate(self, rows: np.ndarray, unseen: Sequence[int] = ()) -> Any:
         """Return the places of held-out rows, as if some of their categories were new."""
+        return self.learner.locate(self._features(rows, unseen))
+
+    def _features(self, rows: np.ndarray, unseen: Sequence[int]) -> Any:
         X = self.table.X[rows]
-        return self.learner.locate(self.table.encoding.hide(X, unseen) if unseen else X)
+        return self.table.encoding.hide(X, unseen) if unseen else X
 
 
 class FoldTrial(Trial):
@@ -53,7 +56,7 @@ class OutOfBagTrial(Trial):
     learner: Forest
 
     def __init__(self, forest: Forest, table: TrainingRows, rows: np.ndarray) -> None:
-        leaves = forest.out_of_bag_leaves(rows)
+        leaves = forest.out_of_bag_places(rows)
         has_tree = leaves.max(axis=1) >= 0
         self.learner, self.table = forest, table
         self.held_out, self._leaves = rows[has_tree], leaves[has_tree]
@@ -63,7 +66,7 @@ class OutOfBagTrial(Trial):
 
     def locate(self, rows: np.ndarray, unseen: Sequence[int] = ()) -> np.ndarray:
         leaves = self._leaves[self.held_out.searchsorted(rows)]
-        return np.where(leaves < 0, leaves, super().locate(rows, unseen)) if unseen else leaves
+        return self.learner.locate(self._features(rows, unseen), leaves) if unseen else leaves
 
 
 @dataclass(frozen=True, eq=False)
