@@ -12,9 +12,19 @@ __version__ = "0.1.0"
 from torchml.model import Model, load
 
 if TYPE_CHECKING:
-    from torchml import conformal, ensemble, linear_model, metrics, plot, tree
+    from torchml import conformal, ensemble, inspection, linear_model, metrics, plot, tree
 
-__all__ = ["Model", "conformal", "ensemble", "linear_model", "load", "metrics", "plot", "tree"]
+__all__ = [
+    "Model",
+    "conformal",
+    "ensemble",
+    "inspection",
+    "linear_model",
+    "load",
+    "metrics",
+    "plot",
+    "tree",
+]
 
 
 def __getattr__(name: str) -> ModuleType:

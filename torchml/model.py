@@ -312,6 +312,11 @@ class Model(RegressorMixin, FittedModule):
             raise AttributeError("The columns seen by fit were not named by text.")
         return np.array(names, dtype=object)
 
+    @feature_names_in_.setter
+    def feature_names_in_(self, names: None) -> None:
+        if names is not None:  # shap sets None to silence a warning that arrays never raise here
+            raise AttributeError("feature_names_in_ is set by fit. Rename the columns of X.")
+
     @property
     def n_outputs_(self) -> int:
         return self._require_fit().target.n_outputs

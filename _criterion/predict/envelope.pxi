@@ -93,20 +93,17 @@ cdef class Envelope:
         return (self.search(row, 0, own, &waiting[0, 0], counts[0])
                 - self.search(row, 1, -own, &waiting[1, 0], counts[1])) / 2
 
-    def means(self, const double[:, ::1] X, const int32_t[::1] roots, const int32_t[:, :] leaves):
-        """Average over the trees that -1 in `leaves` (rows, trees) does not leave out."""
+    def values(self, const double[:, ::1] X, const int32_t[::1] roots, const int32_t[:, :] leaves):
+        """Give (rows, trees), with infinity where -1 in `leaves` leaves a tree out."""
         if X.shape[1] != self.router.n_features:
             raise ValueError(f"X has {X.shape[1]} features, not {self.router.n_features}.")
-        found = np.zeros((2, X.shape[0]))
-        cdef double[:, ::1] sums = found
+        found = np.full((X.shape[0], roots.shape[0]), np.inf)
+        cdef double[:, ::1] out = found
         cdef int32_t[:, ::1] waiting = np.empty((3, self.depth + 1), np.int32)
         cdef Py_ssize_t tree, row
         with nogil:
             for tree in range(roots.shape[0]):
                 for row in range(X.shape[0]):
                     if leaves[row, tree] >= 0:
-                        sums[0, row] += self.of_tree(roots[tree], &X[row, 0], waiting)
-                        sums[1, row] += 1
-            for row in range(X.shape[0]):
-                sums[0, row] /= sums[1, row]
-        return found[0]
+                        out[row, tree] = self.of_tree(roots[tree], &X[row, 0], waiting)
+        return found

@@ -45,6 +45,13 @@ class Feature(NamedTuple):
     categories: tuple[Label, ...] = ()
 
 
+class Encoded:
+    """Rows that `Schema.encode` has made already, which a model takes in place of a table."""
+
+    def __init__(self, features: Features) -> None:
+        self.features, self.shape = features, features.shape
+
+
 @dataclass(frozen=True)
 class Schema:
     """How input becomes a matrix of floats. `Schema(width)` stands for plain numbers."""
@@ -75,6 +82,8 @@ class Schema:
 
     def encode(self, X: Any) -> Features:
         """Return the features of X, which may be X itself: never write to them."""
+        if isinstance(X, Encoded):
+            return X.features
         table = _frame_as_table(X)
         if table is not None:
             return self._encode_table(table)
@@ -169,7 +178,7 @@ class Schema:
         return list(map(str, self.names or ()))
 
     def _encode_table(self, table: Table) -> np.ndarray:
-        positions = self._positions_in(table)
+        positions = self.positions_in(table)
         if self.is_numeric and (numbers := table.numbers()) is not None:
             return numbers if isinstance(positions, range) else numbers[:, positions]
         columns = self.columns or (NUMBER,) * self.n_columns
@@ -177,7 +186,7 @@ class Schema:
             table.n_rows, lambda i: table.column_as(positions[i], columns[i].kind)
         )
 
-    def _positions_in(self, table: Table) -> range | list[int]:
+    def positions_in(self, table: Table) -> range | list[int]:
         """Find the fitted columns: by name if both sides have names, else by position."""
         if self.names is None or table.names is None or table.names == self._keys:
             self.check_width(table.n_columns)

@@ -29,7 +29,12 @@ from torchml._inputs import (
     is_dask,
 )
 from torchml._io.state import Fitted
-from torchml._tree_model.parameters import read_constraints, read_rules, trained_levels, tunes_itself
+from torchml._tree_model.parameters import (
+    read_constraints,
+    read_rules,
+    trained_levels,
+    tunes_itself,
+)
 from torchml._tree_model.training import Training
 from torchml.ensemble._queries import ForestQueries, ForestState
 
@@ -180,12 +185,9 @@ def _earlier_fit(kept: Fitted, data: Training, digest: int, n_trees: int) -> Pre
     )
     if not same:
         raise ValueError(
-            "warm_start needs the X, y, sample_weight and clusters of the first fit, because the "
-            "leaves and the calibration refer to those rows. Set warm_start=False to start anew."
+            "warm_start needs the X, y, sample_weight, clusters and monotonic_cst of the first "
+            "fit, because the trees refer to those. Set warm_start=False to start anew."
         )
-    directions = np.zeros(0) if type(forest) is Forest else forest.directions
-    if np.trim_zeros(directions, "b").tolist() != np.trim_zeros(data.table.directions, "b").tolist():
-        raise ValueError("warm_start needs the monotonic_cst that the first trees were grown with.")
     if n_trees < forest.n_trees:
         raise ValueError(
             f"n_estimators={n_trees} is less than the {forest.n_trees} trees that warm_start "
@@ -195,9 +197,11 @@ def _earlier_fit(kept: Fitted, data: Training, digest: int, n_trees: int) -> Pre
 
 
 def _table_digest(table: TrainingRows) -> int:
-    """Hash the rows in their order. Odd factors lose no bits, modulo 2**64."""
+    """Hash the rows in their order, and any constraints. Odd factors lose no bits, modulo 2**64."""
     labels = table.y if table.clusters is None else np.column_stack([table.y, table.clusters])
     digests = _predictor.hash_rows(table.X, np.ascontiguousarray(labels))
+    if table.directions.any():
+        digests = np.append(digests, table.directions.astype(np.uint64))
     return int(digests @ np.arange(1, 2 * len(digests), 2, dtype=np.uint64))
 
 

@@ -124,7 +124,9 @@ class ForestQueries(TreeModel):
             return self._in_blocks(forest, forest.out_of_bag_places(), read)
         return self._in_blocks(forest, fitted.schema.encode(X), lambda rows: read(locate(rows)))
 
-    def _in_blocks(self, forest: Forest, rows: Any, read: Callable[[Any], np.ndarray]) -> np.ndarray:
+    def _in_blocks(
+        self, forest: Forest, rows: Any, read: Callable[[Any], np.ndarray]
+    ) -> np.ndarray:
         return map_blocks(
             lambda block: read(rows if block == slice(None) else rows[block]),
             *(rows.shape[0], forest.rows_per_block, self._count_threads()),

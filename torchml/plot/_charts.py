@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from torchml._inputs import as_numbers, check_aligned, check_integer, check_targets
+from torchml.inspection._questions import fit_of
 from torchml.model import Model, Side
 from torchml.plot._canvas import (
     BLUE,
@@ -148,7 +149,7 @@ def importances(model: Model, ax: Any = None, *, max_columns: int = 20) -> Any:
     -------
     matplotlib.axes.Axes
     """
-    features = _checked(model)._require_fit().schema.features
+    features = fit_of(model).schema.features
     shares = getattr(model, "feature_importances_", None)
     if shares is None:
         raise TypeError(
@@ -168,16 +169,10 @@ def importances(model: Model, ax: Any = None, *, max_columns: int = 20) -> Any:
     return ax
 
 
-def _checked(model: Any) -> Model:
-    if not isinstance(model, Model):
-        raise TypeError(f"model must be a torchml model, got {type(model).__name__}.")
-    return model
-
-
 def _ends(
     model: Model, X: Any, coverage: float, side: Side, output: int, groups: Any
 ) -> tuple[np.ndarray, np.ndarray]:
-    target = _checked(model)._require_fit().target
+    target = fit_of(model).target
     check_integer(output, "output", 0, target.n_outputs - 1)
     options = {} if groups is None else {"groups": groups}
     low, high = model.predict_interval(X, coverage, side, **options)

@@ -58,7 +58,7 @@ class QuantileCurves:
 
     @cached_property
     def table(self) -> np.ndarray:
-        """The curves (lines, LEVELS). Unlike interpolation, a lookup is in order to the last bit."""
+        """The curves (lines, LEVELS). A lookup, unlike interpolation, is in order to the bit."""
         share, knot = np.modf(self._positions[:, None])
         low, high = (self.values.take(knot[:, 0].astype(int) + i, 0, mode="clip") for i in (0, 1))
         with np.errstate(over="ignore"):
@@ -138,7 +138,8 @@ class Ranked(Distribution):
 
     def mean(self, low: float = 0.0, high: float = 1.0) -> np.ndarray:
         if isinstance(self.ranks, Mixture):
-            return self.ranks.kernel.means(self.ranks.nodes, low, high, self.table, self.lines)
+            mixture = self.ranks
+            return mixture.kernel.means(mixture.nodes, low, high, self.table, self.lines.clip(0))
         # All rows share one set of ranks, so each line that is read makes one weighted set.
         sets = self.ranks.sets
         lasts = np.flatnonzero(np.diff(sets.values, append=np.inf))

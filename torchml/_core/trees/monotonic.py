@@ -24,6 +24,8 @@ from torchml._core.saved import HUGE, fetch, fetch_array
 from torchml._core.trees.forest import Forest
 from torchml._core.trees.nodes import Nodes
 
+# For a quantile, so many trees at each end have no say: near a jump, most know the row's side.
+TRIMMED = 0.25
 DENSE_CELLS = 2**18  # of the table, that the search for an index holds at a time
 
 
@@ -80,10 +82,21 @@ class Index:
         for start in range(0, len(leaves), step):
             rows = slice(start, start + step)
             dense = X[rows].toarray() if sparse.issparse(X) else X[rows]
-            found[rows] = self._envelope.means(
+            by_tree = self._envelope.values(
                 np.ascontiguousarray(dense, float), self.forest.trees.nodes.roots, leaves[rows]
             )
+            found[rows] = _trimmed_means(by_tree, TRIMMED * (self.level is not None))
         return found
+
+
+def _trimmed_means(values: np.ndarray, share: float) -> np.ndarray:
+    """Average each row's finite values, without this share at each end; NaN if it has none."""
+    values.sort()
+    counts, order = np.isfinite(values).sum(axis=1, keepdims=True), np.arange(values.shape[1])
+    cut = (share * counts).astype(int)
+    values[(order < cut) | (order >= counts - cut)] = 0
+    with np.errstate(invalid="ignore"):
+        return values.sum(axis=1) / (counts - 2 * cut)[:, 0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,7 +136,7 @@ def squeezed_forest(forest: Forest, output: int, origin: float, unit: float) -> 
     """Return the same trees, over one output's squeezed distance from its origin."""
     with np.errstate(over="ignore"):
         deviations = (forest.y[:, [output]] / 2 - origin / 2) / unit
-    return Forest(forest.trees, squeeze(deviations.clip(-HUGE**0.25, HUGE**0.25)), forest.weights)
+    return Forest(forest.trees, squeeze(deviations.clip(-(HUGE**0.25), HUGE**0.25)), forest.weights)
 
 
 @dataclass(frozen=True, eq=False)
