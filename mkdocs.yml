@@ -9,6 +9,7 @@ nav:
       - Intervals: intervals.md
       - Trees and forests: trees.md
       - Reading trees, and plots: reading-trees.md
+      - Explaining predictions: explaining.md
       - Ridge: ridge.md
       - Tables: tables.md
       - Saving: saving.md

@@ -22,7 +22,7 @@ MODELS = {
 TABLES = ["california", "wine_red"]
 LEVEL, N_ROWS, N_BACKGROUND = 0.9, 10, 100
 BUDGETS = (1, 4)  # orders for each background row; 4 is the default for this background
-MOST_SHAP_ORDERS = 1024
+MOST_SHAP_ORDERS = 256  # If that is not enough, the time shown for shap is too short.
 
 
 def friedman(n_rows=4000):

@@ -21,6 +21,7 @@ EVERY_KIND = MODELS | {
     "tree of a far level": lambda: ml.tree.DecisionTreeRegressor(quantile=0.9),
     "monotonic tree": lambda: ml.tree.DecisionTreeRegressor(monotonic_cst=[1, 0]),
     "plain forest": lambda: ml.ensemble.RandomForestRegressor(min_samples_leaf=4, **FOREST),
+    "monotonic forest": lambda: ml.ensemble.RandomForestRegressor(monotonic_cst=[1, 0], **FOREST),
     "conformal around scikit-learn": lambda: ml.conformal.ConformalRegressor(
         LinearRegression(), random_state=0
     ),

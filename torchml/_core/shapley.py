@@ -83,7 +83,7 @@ class Game:
         return found
 
     def _by_subsets(self, pairs: Pairs) -> np.ndarray:
-        """Return exact values (pairs, columns, outputs). A subset is a number, a bit to a column."""
+        """Return exact values (pairs, columns, outputs). A subset has a bit for each column."""
         n_columns, n_pairs = self.n_columns, len(pairs.rows)
         bits, subsets = 1 << np.arange(n_columns), np.arange(2**n_columns)
         whole = (pairs.differs @ bits)[:, None]

@@ -8,7 +8,7 @@ import numpy as np
 
 from torchml._core.shapley import Game, hybrid_blocks
 from torchml._inputs import check_integer, draw_seed
-from torchml.inspection._hybrids import Hybrids
+from torchml.inspection._hybrids import Hybrids, innermost
 from torchml.inspection._questions import by_output, fit_of, read_question
 from torchml.model import Model
 
@@ -116,6 +116,10 @@ def explain(
     )
     game = Game(predict, hybrids.differs, predicted, n_rows, n_columns)
     values = game.exact_values() if is_exact else game.sampled_values(n_orders, seed)
+    if not getattr(innermost(model), "_same_bits_in_any_batch", False):
+        # A row's last digit then depends on its place in the batch, which is no column's doing.
+        sizes = np.maximum(np.abs(predicted[:n_rows]), np.abs(predicted[n_rows:]).max(axis=0))
+        values[np.abs(values) <= 4 * np.spacing(sizes)[:, None]] = 0
     # Distances from one prediction keep their digits where the targets have a large offset.
     base = predicted[-1] + ((predicted[n_rows:] - predicted[-1]) / n_background).sum(axis=0)
     arrays = values, np.tile(base, (n_rows, 1)), predicted[:n_rows]

@@ -18,11 +18,17 @@ from torchml.conformal import ConformalRegressor
 from torchml.model import Model
 
 
+def innermost(model: Any) -> Any:
+    """Return the estimator that reads the table."""
+    return innermost(model.model_) if isinstance(model, ConformalRegressor) else model
+
+
 class Hybrids(ABC):
-    """The rows of some tables, numbered together. Columns are those that the model was fitted on."""
+    """The rows of some tables, numbered together. Columns are those that `fit` saw."""
 
     def __init__(self, schema: Schema, tables: Mapping[str, Any]) -> None:
-        self.schema, self.tables = schema, [as_rows(X, "X") for X in tables.values()]
+        self.schema = schema
+        self.tables = [nw.to_native(as_rows(X, "X"), pass_through=True) for X in tables.values()]
         for name, X in zip(tables, self.tables, strict=True):
             if len(X.shape) != 2 or not X.shape[0]:
                 raise ValueError(
@@ -33,10 +39,7 @@ class Hybrids(ABC):
 
     @staticmethod
     def of(model: Model, **tables: Any) -> "Hybrids":
-        inner: Any = model
-        while isinstance(inner, ConformalRegressor):
-            inner = inner.model_
-        kind = _EncodedHybrids if isinstance(inner, Model) else _RawHybrids
+        kind = _EncodedHybrids if isinstance(innermost(model), Model) else _RawHybrids
         return kind(model._require_fit().schema, tables)
 
     @abstractmethod
@@ -110,7 +113,7 @@ class _RawHybrids(Hybrids):
             pandas = nw.dependencies.get_pandas()
             parts = [pandas.concat(own, axis=1) for own in named]
             return nw.from_native(pandas.concat(parts, ignore_index=True))
-        if all(isinstance(X, nw.DataFrame) and X.implementation.is_polars() for X in self.tables):
+        if all(map(nw.dependencies.is_polars_dataframe, self.tables)):
             parts = [nw.from_dict(own).to_native() for own in named]
             return nw.from_native(
                 nw.dependencies.get_polars().concat(parts, how="vertical_relaxed")
