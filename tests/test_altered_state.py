@@ -33,12 +33,15 @@ RESHAPES = st.sampled_from(
         lambda array: array.astype(np.int16 if array.dtype.kind == "i" else np.bool_),
     ]
 )
+KINDS = MODELS | {
+    "monotonic": lambda: MODELS["RandomForestRegressor"]().set_params(monotonic_cst={"size": 1})
+}
 
 
 @cache
 def fitted(name, weighted):
     X, y = table_for(name)
-    return MODELS[name]().fit(X, y, 1 + np.arange(len(y)) % 3 if weighted else None), X
+    return KINDS[name]().fit(X, y, 1 + np.arange(len(y)) % 3 if weighted else None), X
 
 
 def alter_scalar(tensors, data):
@@ -71,10 +74,10 @@ def check_loaded(model, X):
 
 
 @settings(max_examples=4 * settings().max_examples)
-@given(name=st.sampled_from(list(MODELS)), weighted=st.booleans(), data=st.data())
+@given(name=st.sampled_from(list(KINDS)), weighted=st.booleans(), data=st.data())
 def test_altered_state_dicts(name, weighted, data):
     original, X = fitted(name, weighted)
-    model, state = MODELS[name](), original.state_dict()
+    model, state = KINDS[name](), original.state_dict()
     model.load_state_dict(state)
     data.draw(st.sampled_from([alter_array, alter_scalar]))(state, data)
     try:
@@ -86,7 +89,7 @@ def test_altered_state_dicts(name, weighted, data):
         check_loaded(model, X)
 
 
-@given(name=st.sampled_from(list(MODELS)), data=st.data())
+@given(name=st.sampled_from(list(KINDS)), data=st.data())
 def test_altered_files_with_a_fresh_checksum(tmp_path_factory, name, data):
     model, X = fitted(name, False)
     path = tmp_path_factory.getbasetemp() / "altered.pt"

@@ -46,10 +46,10 @@ class Game:
 
     def exact_values(self) -> np.ndarray:
         """Return (rows, columns, outputs), from every subset of the columns."""
-        blocks = self._background_blocks(1, 2**self.n_columns)
-        return sum(
-            self._add_up(others, 2**self.n_columns, self._by_subsets, 1) for others in blocks
-        )
+        cost, total = 2**self.n_columns, np.zeros(())
+        for others in self._background_blocks(1, cost):
+            total = total + self._add_up(others, cost, self._by_subsets, 1)
+        return total
 
     def sampled_values(self, n_orders: int, seed: int) -> np.ndarray:
         """Return the same from random orders of the columns, each walked both ways.

@@ -108,7 +108,9 @@ class _RawHybrids(Hybrids):
         columns = [self._columns_of(X) for X in self.tables]
         if self.schema.names is None or not any(frames):
             return np.concatenate([np.stack(own, axis=1) for own in columns])
-        named = [dict(zip(self.schema.names, own, strict=True)) for own in columns]
+        named: list[dict[Any, Any]] = [
+            dict(zip(self.schema.names, own, strict=True)) for own in columns
+        ]
         if all(map(nw.dependencies.is_pandas_dataframe, self.tables)):
             pandas = nw.dependencies.get_pandas()
             parts = [pandas.concat(own, axis=1) for own in named]
@@ -127,7 +129,7 @@ class _RawHybrids(Hybrids):
         if isinstance(joined, np.ndarray):
             mixed = np.take_along_axis(joined, sources, 0)
             return sparse.csr_array(mixed) if is_sparse(self.tables[0]) else mixed
-        pairs = zip(self.schema.names or (), sources.T, strict=True)
+        pairs: Any = zip(self.schema.names or (), sources.T, strict=True)
         if isinstance(joined, dict):
             return NamedColumns({name: joined[name][own] for name, own in pairs})
         columns = {name: nw.maybe_reset_index(joined.get_column(name)[own]) for name, own in pairs}

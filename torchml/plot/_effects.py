@@ -124,8 +124,11 @@ def dependence(
         parts.append(by_output(model.predict(mixed, levels), fitted, 1)[:, output])
     curves = np.concatenate(parts).reshape(len(picks), count, -1).mean(axis=1)
 
+    title = _text(hybrids.names[position])
     labels = [] if kind == "number" else [_text(cell) for cell in hybrids.cells[picks, position]]
     if kind in ("category", "ordinal"):
+        if (n_values := len(np.unique(keys[keys >= 0]))) > len(picks):
+            title += f" (the commonest {len(picks)} of {n_values:,})"
         if kind == "category":
             order = np.argsort(curves[:, len(levels) // 2], kind="stable")
             curves, labels = curves[order], [labels[i] for i in order]
@@ -142,7 +145,7 @@ def dependence(
         is_long = len(labels) * max(map(len, labels)) > 45
         slant = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if is_long else {}
         ax.set_xticks(ticks, labels, **slant, **LITERAL)
-    ax.set_xlabel(_text(hybrids.names[position]), **LITERAL)
+    ax.set_xlabel(title, **LITERAL)
     ax.set_ylabel(f"Quantiles, averaged over {count:,} row{'s' * (count > 1)}")
     ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, fontsize="small", frameon=False)
     return ax

@@ -53,30 +53,21 @@ class ForestPlan:
         earlier: Sequence[Bagged] = (),
     ) -> Forest:
         """Grow these trees on some rows of a table, after any earlier ones."""
-        forest = bagged = self._grow_plain(indices, table, rows, report, earlier)
+        bagging = table.bagging(self.rules_for(table.sorted), self.seed, self.draws, rows)
+        trees = grow_forest(bagging, indices, table.n_threads, report)
+        forest = bagged = Forest(Bagged.join([*earlier, *trees]), table.y, table.weights)
         if not table.directions.any():
             return forest
         if not self.leaves_rows_out:
             pilot = range(min(indices.stop, TRIAL_TREES))
-            bagged = replace(self, draws=1.0)._grow_plain(pilot, table, rows)
+            trees = grow_forest(replace(bagging, draws=1.0), pilot, table.n_threads)
+            bagged = replace(forest, trees=Bagged.join(trees))
         return constrain(forest, bagged, table, rows, plain_level(self.levels), self.seed)
 
     @property
     def leaves_rows_out(self) -> bool:
         """Whether most rows are out of bag in enough trees to be judged there."""
         return self.draws is not None and self.draws < 2
-
-    def _grow_plain(
-        self,
-        indices: range,
-        table: TrainingRows,
-        rows: np.ndarray,
-        report: Callable[[int], object] = lambda _: None,
-        earlier: Sequence[Bagged] = (),
-    ) -> Forest:
-        bagging = table.bagging(self.rules_for(table.sorted), self.seed, self.draws, rows)
-        trees = grow_forest(bagging, indices, table.n_threads, report)
-        return Forest(Bagged.join([*earlier, *trees]), table.y, table.weights)
 
 
 def choose_encoding(encoder: CategoryEncoder, plan: ForestPlan) -> tuple[int, ...]:

@@ -12,12 +12,9 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from torchml import _predictor
 from torchml._core import Features
-from torchml._core.distributions import Distribution, Joint
-from torchml._core.distributions.calibrated import QuantileCalibration
 from torchml._core.distributions.ordered import LEVELS, QuantileCurves, Ranked
 from torchml._core.learner import LEAVES
 from torchml._core.saved import HUGE, fetch, fetch_array
@@ -81,7 +78,8 @@ class Index:
         found, step = np.empty(len(leaves)), max(DENSE_CELLS // X.shape[1], 1)
         for start in range(0, len(leaves), step):
             rows = slice(start, start + step)
-            dense = X[rows].toarray() if sparse.issparse(X) else X[rows]
+            block = X[rows]
+            dense = block if isinstance(block, np.ndarray) else block.toarray()
             by_tree = self._envelope.values(
                 np.ascontiguousarray(dense, float), self.forest.trees.nodes.roots, leaves[rows]
             )
@@ -177,25 +175,16 @@ class MonotonicForest(Forest):
         lines = np.ascontiguousarray(places[:, self.n_trees + output])
         return Ranked(ranks, self.outputs[output].curves.table, lines)
 
-    def distribution(
-        self, places: np.ndarray, calibration: QuantileCalibration | None
-    ) -> Distribution:
-        if calibration is not None:
-            return super().distribution(places, calibration)
-        parts = [self.candidate(places, output, LEAVES) for output in range(self.n_outputs)]
-
-        def draw(uniform: np.ndarray) -> np.ndarray:
-            ranks = self._of_ranks.distribution(self._leaves_in(places), None)
-            drawn = ranks.sample(uniform[:, None])
-            return np.stack([part.read(drawn[:, i]) for i, part in enumerate(parts)], axis=1)
-
-        return Joint(parts, draw)
-
     def means(self, leaves: np.ndarray, output: int, size: int = LEAVES) -> np.ndarray:
         return self.candidate(leaves, output, size).mean()
 
     def neighbors(self, leaves: np.ndarray, size: int, most: int) -> np.ndarray:
         return self._of_ranks.neighbors(self._leaves_in(leaves), size, most)
+
+    def _draw_rows(self, leaves: np.ndarray, uniform: np.ndarray) -> np.ndarray:
+        ranks = self._of_ranks._draw_rows(self._leaves_in(leaves), uniform)
+        parts = (self.candidate(leaves, output, LEAVES) for output in range(self.n_outputs))
+        return np.stack([part.read(ranks[:, i]) for i, part in enumerate(parts)], axis=1)
 
     def _leaves_in(self, places: np.ndarray) -> np.ndarray:
         return np.ascontiguousarray(places[:, : self.n_trees])
