@@ -1,9 +1,10 @@
 # Values of trees that are made monotonic, by looking at the leaves on either side of a row.
 #
-# From router.pxi: BY_CATEGORY, FLAG_BITS, Fork, IS_LEAF, Router
+# From router.pxi: BY_CATEGORY, FLAG_BITS, Fork, IS_LEAF, Router, WALKS
 
-from libc.math cimport isnan
+from libc.math cimport INFINITY, isnan
 from libc.stdint cimport int8_t, int32_t
+from libc.string cimport memcpy
 
 from table cimport address
 
@@ -13,6 +14,23 @@ import numpy as np
 cdef struct Reach:
     # The most value below a node, and the least with its sign turned, so one search finds either.
     double bounds[2]
+
+
+cdef struct Branch:
+    int32_t node
+    int32_t slot  # twice the number of the search, plus the side that it looks at
+
+
+cdef struct Searches:
+    # They advance side by side, as the router's walks do.
+    Py_ssize_t count
+    Branch branches[WALKS]
+    const double* rows[WALKS]
+    double* answers[WALKS]
+    double best[2 * WALKS]
+
+
+cdef double[2] UNLESS_FLAT = [-INFINITY, 0]
 
 
 cdef class Envelope:
@@ -63,47 +81,75 @@ cdef class Envelope:
         side[0] = (direction == 0) << 1 | (direction == 2 * left - 1)
         return fork.right ^ swap
 
-    cdef double search(self, const double* row, int wanted, double best, int32_t* waiting,
-                       Py_ssize_t count) noexcept nogil:
-        """Find the best bound under the waiting nodes, passing over those that cannot beat it."""
-        cdef int32_t node
+    cdef Py_ssize_t descend(self, Searches* searches, Branch* waiting) noexcept nogil:
+        """Take each row to its own value. Count the branches that it leaves waiting on the way."""
+        cdef Py_ssize_t i, n_going, n_waiting = 0, count = searches.count
+        cdef Branch own
         cdef int side
+        cdef bint goes_on
         while count:
-            count -= 1
-            node = waiting[count]
-            while self.reach[node].bounds[wanted] > best:
-                if self.is_flat(node):
-                    best = self.reach[node].bounds[wanted]
-                else:
-                    node = self.step(node, row, &waiting[count], &side)
-                    count += side == wanted
-        return best
+            n_going = 0
+            for i in range(count):
+                own = searches.branches[i]
+                searches.best[own.slot] = self.reach[own.node].bounds[0]
+                searches.best[own.slot + 1] = self.reach[own.node].bounds[1]
+                goes_on = not self.is_flat(own.node)
+                own.node = self.step(
+                    own.node, searches.rows[own.slot >> 1], &waiting[n_waiting].node, &side)
+                waiting[n_waiting].slot = own.slot + side
+                n_waiting += goes_on & (side < 2)
+                searches.branches[n_going] = own
+                n_going += goes_on
+            count = n_going
+        return n_waiting
 
-    cdef double of_tree(self, int32_t node, const double* row,
-                        int32_t[:, ::1] waiting) noexcept nogil:
-        cdef Py_ssize_t counts[3]
-        cdef int32_t other
+    cdef void finish(self, Searches* searches, Branch* waiting) noexcept nogil:
+        """Search the waiting branches, latest first, passing over those that cannot win."""
+        cdef Py_ssize_t i, count, n_waiting = self.descend(searches, waiting)
+        cdef Branch own
+        cdef double bound
         cdef int side
-        counts[0] = counts[1] = counts[2] = 0
-        while not self.is_flat(node):
-            node = self.step(node, row, &other, &side)
-            waiting[side, counts[side]] = other
-            counts[side] += 1
-        cdef double own = self.reach[node].bounds[0]
-        return (self.search(row, 0, own, &waiting[0, 0], counts[0])
-                - self.search(row, 1, -own, &waiting[1, 0], counts[1])) / 2
+        cdef bint goes_on
+        while n_waiting:
+            count = min(n_waiting, WALKS)
+            n_waiting -= count
+            memcpy(searches.branches, waiting + n_waiting, count * sizeof(Branch))
+            for i in range(count):
+                own = searches.branches[i]
+                bound = self.reach[own.node].bounds[own.slot & 1]
+                searches.best[own.slot] = max(
+                    searches.best[own.slot], bound + UNLESS_FLAT[self.is_flat(own.node)])
+                goes_on = bound > searches.best[own.slot]
+                own.node = self.step(
+                    own.node, searches.rows[own.slot >> 1], &waiting[n_waiting].node, &side)
+                waiting[n_waiting].slot = own.slot
+                n_waiting += goes_on & (side == own.slot & 1)
+                waiting[n_waiting] = own
+                n_waiting += goes_on
+        for i in range(searches.count):
+            searches.answers[i][0] = (searches.best[2 * i] - searches.best[2 * i + 1]) / 2
+        searches.count = 0
 
     def values(self, const double[:, ::1] X, const int32_t[::1] roots, const int32_t[:, :] leaves):
         """Give (rows, trees), with infinity where -1 in `leaves` leaves a tree out."""
         if X.shape[1] != self.router.n_features:
             raise ValueError(f"X has {X.shape[1]} features, not {self.router.n_features}.")
         found = np.full((X.shape[0], roots.shape[0]), np.inf)
+        # For each level of depth, a walk leaves one branch waiting and a round of the search two.
+        _memory = np.empty(3 * WALKS * (self.depth + 1) * sizeof(Branch), np.uint8)
+        cdef Branch* waiting = <Branch*>address(_memory)
         cdef double[:, ::1] out = found
-        cdef int32_t[:, ::1] waiting = np.empty((3, self.depth + 1), np.int32)
         cdef Py_ssize_t tree, row
+        cdef Searches searches
+        searches.count = 0
         with nogil:
             for tree in range(roots.shape[0]):
                 for row in range(X.shape[0]):
-                    if leaves[row, tree] >= 0:
-                        out[row, tree] = self.of_tree(roots[tree], &X[row, 0], waiting)
+                    searches.branches[searches.count] = Branch(roots[tree], 2 * searches.count)
+                    searches.rows[searches.count] = &X[row, 0]
+                    searches.answers[searches.count] = &out[row, tree]
+                    searches.count += leaves[row, tree] >= 0
+                    if searches.count == WALKS:
+                        self.finish(&searches, waiting)
+            self.finish(&searches, waiting)
         return found
