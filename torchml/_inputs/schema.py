@@ -46,7 +46,7 @@ class Feature(NamedTuple):
 
 
 class Encoded:
-    """Features that `Schema.encode` has returned, and that it passes through unread."""
+    """Rows that `Schema.encode` has made already, which a model takes in place of a table."""
 
     def __init__(self, features: Features) -> None:
         self.features, self.shape = features, features.shape
@@ -182,7 +182,7 @@ class Schema:
         return list(map(str, self.names or ()))
 
     def _encode_table(self, table: Table) -> np.ndarray:
-        positions = self._positions_in(table)
+        positions = self.positions_in(table)
         if self.is_numeric and (numbers := table.numbers()) is not None:
             return numbers if isinstance(positions, range) else numbers[:, positions]
         columns = self.columns or (NUMBER,) * self.n_columns
@@ -190,7 +190,7 @@ class Schema:
             table.n_rows, lambda i: table.column_as(positions[i], columns[i].kind)
         )
 
-    def _positions_in(self, table: Table) -> range | list[int]:
+    def positions_in(self, table: Table) -> range | list[int]:
         """Find the fitted columns: by name if both sides have names, else by position."""
         if self.names is None or table.names is None or table.names == self._keys:
             self.check_width(table.n_columns)
