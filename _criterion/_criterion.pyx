@@ -316,4 +316,6 @@ include "grow/candidates.pxi"  # list the features to try, or draw them
 include "grow/totals.pxi"  # sum bounds and losses over outputs and levels
 include "grow/search.pxi"  # choose the best split of a node
 include "grow/partition.pxi"  # hand the sorted lists down to the children
+include "grow/residuals.pxi"  # choose the best split where rows are in no order of y
 include "grow/grower.pxi"  # grow whole batches of nodes
+include "grow/rounds.pxi"  # what boosting does between trees

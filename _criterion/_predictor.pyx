@@ -11,4 +11,5 @@ include "predict/quantiles.pxi"  # from sorted targets to quantiles
 include "predict/shares.pxi"  # a forest's leaf as a distribution
 include "predict/mixture.pxi"  # from a forest's nodes to distributions
 include "predict/leaves.pxi"  # the same for sorted leaves, and rows out of bag
+include "predict/sums.pxi"  # add up boosted trees, and average quantiles over trees
 include "predict/hashing.pxi"  # find rows that repeat

@@ -29,3 +29,17 @@ def select_lists(lists: ndarray, routes: ndarray, has_ties: ndarray, selected: n
 def select_stored(
     stored: ndarray, tags: ndarray | None, routes: ndarray
 ) -> tuple[ndarray, ndarray]: ...
+def draw_rows(
+    rows: ndarray, residuals: ndarray, limit: float, share: float, seed: int, routes: ndarray
+) -> tuple[ndarray, ndarray]: ...
+def leaf_steps(
+    leaves: ndarray, residuals: ndarray, weights: ndarray, limit: float, prior: float, n_nodes: int
+) -> ndarray: ...
+def take_steps(
+    leaves: ndarray,
+    steps: ndarray,
+    residuals: ndarray,
+    judges: ndarray,
+    shares: ndarray,
+    limit: float,
+) -> ndarray: ...

@@ -7,6 +7,7 @@
 # From orderings.pxi: Line, MOST_VARIANTS, line_up, threshold_between
 # From search.pxi: Split, find_split
 # From partition.pxi: may_split, partition, set_routes
+# From residuals.pxi: find_unranked_split, open_unranked
 
 from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
@@ -93,9 +94,9 @@ cdef class Grower:
             <Entry*>address(sample.stored), <int32_t*>address(sample.tags),
         )
         self.node.rules = Rules(
-            rules.pinball, rules.random_thresholds, rules.shuffle, <double*>address(rules.levels),
-            len(rules.levels), rules.max_depth, rules.min_split, rules.min_leaf,
-            rules.max_features, rules.min_leaf_weight, rules.min_gain, rules.scale,
+            rules.pinball, rules.random_thresholds, rules.shuffle, rules.ranked,
+            <double*>address(rules.levels), len(rules.levels), rules.max_depth, rules.min_split,
+            rules.min_leaf, rules.max_features, rules.min_leaf_weight, rules.min_gain, rules.scale,
         )
         self.make_room(size + 1, 0 if sample.stored is None else len(sample.stored))
 
@@ -194,12 +195,15 @@ cdef class Grower:
         cdef Threshold* threshold = &records.threshold[at]
         cdef Split split
         cdef Line line
-        cdef bint varies = open_node(node, task)
+        cdef bint ranked = node.rules.ranked
+        cdef bint varies = open_node(node, task) if ranked else open_unranked(node, task)
         records.count += 1
         records.start[at], records.size[at] = task.start, task.size
         records.loss[at] = node.loss * node.unit
         threshold.value, records.feature[at], records.missing_left[at] = LEAF, LEAF, False
-        if not (varies and may_split(&node.rules, &task) and find_split(node, &split)):
+        if not (varies and may_split(&node.rules, &task)):
+            return False
+        if not (find_split(node, &split) if ranked else find_unranked_split(node, &split)):
             return False
         line_up(node, node.contenders[split.place], &line)
         set_routes(node, line.entries, split.cut)

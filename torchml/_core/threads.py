@@ -33,13 +33,19 @@ class Cancellation:
 
 
 def thread_map(
-    function: Callable[[Item], Result], items: Iterable[Item], n_threads: int
+    function: Callable[[Item], Result],
+    items: Iterable[Item],
+    n_threads: int,
+    cancellation: Cancellation | None = None,
 ) -> list[Result]:
-    """Apply a short job to each item. Those not yet begun are dropped if the caller is stopped."""
+    """Apply a job to each item. Those not yet begun are dropped if the caller is stopped.
+
+    Jobs that are not short should poll a `cancellation`, which then stops them too.
+    """
     items = list(items)
     if n_threads == 1 or len(items) < 2:
         return [function(item) for item in items]
-    with ThreadPoolExecutor(n_threads) as pool:
+    with ThreadPoolExecutor(n_threads) as pool, cancellation or Cancellation():
         return list(pool.map(function, items))
 
 

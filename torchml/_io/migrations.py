@@ -11,7 +11,7 @@ import numpy as np
 from torchml._core.learner import LEAVES
 from torchml._core.validation.intervals import OFF_THE_STEP
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 Fit = dict[str, Any]
 
@@ -107,4 +107,17 @@ def _stack_2(stack: Fit) -> Fit:
     return {**stack, "members": members, "trend_weight": stack["pulls"]["trend"]}
 
 
-_STEPS: list[Callable[[str, Fit], Fit]] = [_from_1]
+def _from_2(name: str, fit: Fit) -> Fit:
+    if name == "AutoQuantileForest":
+        stacks = list(map(_stack_3, fit["learner"]["stacks"]))
+        fit = fit | {"learner": {**fit["learner"], "stacks": stacks, "n_rounds": 0}}
+    return fit
+
+
+def _stack_3(stack: Fit) -> Fit:
+    """Nothing was boosted, and every forest pooled the rows of its leaves."""
+    members = [{**member, "size": LEAVES, "directions": None} for member in stack["members"]]
+    return {**stack, "boosted": None, "members": members}
+
+
+_STEPS: list[Callable[[str, Fit], Fit]] = [_from_1, _from_2]

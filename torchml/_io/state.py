@@ -27,6 +27,7 @@ MODEL_MODULES = {
     "RidgeCV": "torchml.linear_model",
     "RandomForestRegressor": "torchml.ensemble",
     "ExtraTreesRegressor": "torchml.ensemble",
+    "GradientBoostingRegressor": "torchml.ensemble",
     "AutoQuantileForest": "torchml.ensemble",
     "ConformalRegressor": "torchml.conformal",
 }

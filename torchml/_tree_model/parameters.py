@@ -39,10 +39,13 @@ def count_threads(n_jobs: Any, default: int) -> int:
     return int(n_jobs) if n_jobs > 0 else max(_count_cores() + 1 + int(n_jobs), 1)
 
 
+def is_auto(value: Any, name: str) -> bool:
+    return isinstance(value, str) and bool(check_option(value, name, ["auto"]))
+
+
 def tunes_itself(model: Any) -> bool:
     """Whether `min_samples_leaf` is "auto"."""
-    given = model.min_samples_leaf
-    return isinstance(given, str) and bool(check_option(given, "min_samples_leaf", ["auto"]))
+    return is_auto(model.min_samples_leaf, "min_samples_leaf")
 
 
 def trained_levels(model: Any) -> tuple[float, ...] | None:
@@ -83,12 +86,12 @@ def read_rules(
     return replace(
         plain,
         shuffle=shuffle or max_features < n_features,
-        max_depth=_limit(model.max_depth, "max_depth", 1) or UNLIMITED,
+        max_depth=optional_limit(model.max_depth, "max_depth", 1) or UNLIMITED,
         min_split=max(min_split, 2 * min_leaf),
         max_features=max_features,
         min_leaf_weight=leaf_share * total_weight * (1 - 1e-12),
         min_gain=as_loss("min_impurity_decrease"),
-        max_leaves=_limit(model.max_leaf_nodes, "max_leaf_nodes", 2),
+        max_leaves=optional_limit(model.max_leaf_nodes, "max_leaf_nodes", 2),
         split_cost=as_loss("ccp_alpha"),
     )
 
@@ -127,7 +130,7 @@ def row_count(value: Any, name: str, least: int, n_rows: int) -> int:
     return max(least, rows_in_share(share, n_rows))
 
 
-def _limit(value: Any, name: str, least: int) -> int | None:
+def optional_limit(value: Any, name: str, least: int) -> int | None:
     return None if value is None else min(check_integer(value, name, least), UNLIMITED)
 
 

@@ -139,6 +139,17 @@ class Nodes:
         with np.errstate(over="ignore"):
             return np.where(self.feature < 0, values, self.add_up(values * share) / share)
 
+    def constrain(
+        self, table: np.ndarray, weight: np.ndarray, directions: np.ndarray
+    ) -> np.ndarray:
+        """Clip the leaves' values (nodes, ...) so that each tree obeys the features' directions."""
+        share = np.maximum(weight / weight[self.roots].max(), 1e-300)
+        directions, columns = directions[self.feature.clip(0)], table.reshape(len(self), -1)
+        for column in columns.T:
+            typical = self.add_up(column * share) / share
+            column.clip(*_predictor.monotonic_limits(self.right, directions, typical), out=column)
+        return columns.reshape(table.shape)
+
     def paths(self, leaves: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """List the nodes from the root to each leaf, and the offsets at which the paths start."""
         offsets = offsets_of(self.depth[leaves] + 1)

@@ -1,6 +1,6 @@
 """Training rows in the sorted form that the compiled grower works on."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -48,19 +48,24 @@ class SortedRows:
         kept = np.flatnonzero(is_kept)
         routes = np.full(len(counts), TOP_BIT)
         routes[kept] = np.arange(len(kept), dtype=np.uint32)
+        weights = None if self.weights is None else self.weights.take(kept)
+        if counts.max() > 1:
+            weights = counts.take(kept) * (1.0 if weights is None else weights)
+        return self.select(routes, self.rows.take(kept), self.y.take(kept, axis=1), weights)
+
+    def select(
+        self, routes: np.ndarray, rows: np.ndarray, y: np.ndarray, weights: np.ndarray | None
+    ) -> "SortedRows":
+        """Return a copy of the `rows` that are routed left, with these targets and weights."""
         has_ties = np.zeros(len(self.lists), np.uint8)
         stored = tags = None
         if self.stored is None:
             has_ties[: len(self.features)] = self.features["has_ties"]
         else:
             stored, tags = criterion.select_stored(self.stored, self.tags, routes)
-        lists = _empty_lists(len(self.lists), len(kept))
+        lists = _empty_lists(len(self.lists), len(rows))
         criterion.select_lists(self.lists, routes, has_ties, lists)
-        weights = None if self.weights is None else self.weights.take(kept)
-        if counts.max() > 1:
-            weights = counts.take(kept) * (1.0 if weights is None else weights)
-        rows, y = self.rows.take(kept), self.y.take(kept, axis=1)
-        return replace(self, rows=rows, y=y, weights=weights, lists=lists, stored=stored, tags=tags)
+        return SortedRows(self.X, self.features, rows, y, weights, lists, stored, tags)
 
 
 def tame_weights(weights: np.ndarray | None) -> np.ndarray | None:

@@ -27,6 +27,7 @@ class Rules:
     min_gain: float = 0.0
     max_leaves: int | None = None
     split_cost: float = 0.0
+    ranked: bool = True  # if not, y may be in any order, for the squared error of one output
 
     @classmethod
     def of(

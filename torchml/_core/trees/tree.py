@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from torchml import _predictor
 from torchml._core import Features
 from torchml._core.distributions import Distribution, Empirical, Joint, SortedSets
 from torchml._core.distributions.calibrated import QuantileCalibration
@@ -100,13 +99,7 @@ class FittedTree(Learner):
         """Clip the leaves' values (nodes, ...) so that the monotonic constraints hold."""
         if not self.is_constrained:
             return table
-        nodes, share = self.nodes, np.maximum(self.share, 1e-300)
-        directions = self.directions[nodes.feature.clip(0)]
-        columns = table.reshape(len(nodes), -1)
-        for column in columns.T:
-            typical = nodes.add_up(column * share) / share
-            column.clip(*_predictor.monotonic_limits(nodes.right, directions, typical), out=column)
-        return columns.reshape(table.shape)
+        return self.nodes.constrain(table, self.share, self.directions)
 
     @cached_property
     def feature_gains(self) -> np.ndarray:

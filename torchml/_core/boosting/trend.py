@@ -1,5 +1,6 @@
 """A linear trend for any table, which gives trees a direction that no single column has."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -8,12 +9,12 @@ import numpy as np
 from torchml._core import Features
 from torchml._core.saved import HUGE, fetch_array
 from torchml._core.trees.training import TrainingRows
-from torchml._core.validation.folds import cross_validation_folds
-from torchml.linear_model import Ridge, RidgeCV
+from torchml._core.validation.folds import Fold, at_most
 
 MOST_SPARSE_COLUMNS = 256
 # Of a column; the rarer ones share the intercept. A short table can afford more of them.
 FEW_CATEGORIES, MOST_CATEGORIES, MOST_CELLS = 32, 512, 2**21
+MOST_ROWS = 50_000  # to fit; more would hardly move a straight line
 MOST_DEVIATIONS = 1e6
 ALPHAS = np.logspace(-6, 4, 21)
 
@@ -31,12 +32,10 @@ class Trend:
     weight: np.ndarray  # the intercept, then one for each term
 
     @classmethod
-    def fit(
-        cls, table: TrainingRows, y: np.ndarray, weights: np.ndarray, random: np.random.Generator
-    ) -> tuple["Trend", np.ndarray]:
-        """Return the trend, and its value at each row when fitted without that row's fold."""
-        X, (feature, code) = table.X, _choose_terms(table)
-        values = _columns(X, feature)
+    def flat(cls, table: TrainingRows) -> "Trend":
+        """Choose and standardise the terms, and give them no weight."""
+        feature, code = _choose_terms(table)
+        values = _columns(table.X, feature)
         known = np.isfinite(values)
         low = np.min(values, 0, where=known, initial=np.finfo(float).max)
         high = np.max(values, 0, where=known, initial=-np.finfo(float).max)
@@ -45,22 +44,21 @@ class Trend:
         scaled = np.ma.masked_invalid(values / largest)
         centre, spread = (part.filled(0) * largest for part in (scaled.mean(0), scaled.std(0)))
         spread[(low == high) | (spread == 0)] = np.inf
-        trend = cls(feature, code, np.array([low, high]), centre, spread, np.empty(0))
-        terms = trend._terms(X)
-        weights = weights / weights.mean()
-        ridge = RidgeCV(alphas=ALPHAS, fit_intercept=True).fit(terms, y, weights)
-        unseen, rows = ridge.predict(terms), np.arange(len(y))
-        for fitted, held_out in cross_validation_folds(rows, table.clusters, None, random):
-            others = Ridge(alpha=ridge.alpha_, fit_intercept=True)
-            others.fit(terms[fitted], y[fitted], weights[fitted])
-            unseen[held_out] = others.predict(terms[held_out])
-        return replace(trend, weight=np.append(ridge.intercept_, ridge.coef_)), unseen
+        return cls(feature, code, np.array([low, high]), centre, spread, np.zeros(len(code) + 1))
+
+    @classmethod
+    def average(cls, trends: Sequence["Trend"]) -> "Trend":
+        """Average trends that have the same terms."""
+        return replace(trends[0], weight=np.mean([trend.weight for trend in trends], axis=0))
+
+    def shifted(self, offset: float) -> "Trend":
+        return replace(self, weight=np.append(self.weight[0] + offset, self.weight[1:]))
 
     def predict(self, X: Features) -> np.ndarray:
         # Not a matrix product, whose rounding depends on which other rows are there.
-        return self.weight[0] + (self._terms(X) * self.weight[1:]).sum(axis=1)
+        return self.weight[0] + (self.terms(X) * self.weight[1:]).sum(axis=1)
 
-    def _terms(self, X: Features) -> np.ndarray:
+    def terms(self, X: Features) -> np.ndarray:
         values = _columns(X, self.feature)
         with np.errstate(over="ignore", invalid="ignore"):
             numbers = (values.clip(*self.limits) / 2 - self.centre / 2) / self.spread * 2
@@ -88,6 +86,52 @@ class Trend:
         if not ((np.abs(arrays["weight"]) < HUGE).all() and (arrays["spread"] > 0).all()):
             raise ValueError("the trend is not finite")
         return cls(feature, **arrays)
+
+
+def fit_trends(
+    table: TrainingRows,
+    y: np.ndarray,
+    weights: np.ndarray,
+    folds: Sequence[Fold],
+    random: np.random.Generator,
+) -> tuple[list[Trend], np.ndarray]:
+    """Return a ridge fit without each fold, and each row's value in a fit that left it out.
+
+    The penalty is the one with the least error on the folds.
+    """
+    everything = np.arange(len(y))
+    rows = at_most(everything, MOST_ROWS, random)
+    flat = Trend.flat(replace(table, X=table.X[rows]))
+    terms, unit = flat.terms(table.X[rows]), np.abs(y).max() or 1
+    targets, weights = y[rows] / unit, weights[rows] / weights[rows].mean()
+    paths, errors = [], np.zeros(len(ALPHAS))
+    for fold in folds:
+        out = np.isin(rows, fold.held_out)
+        paths.append(_ridge_path(terms[~out], targets[~out], weights[~out]))
+        misses = paths[-1][0] + terms[out] @ paths[-1][1:] - targets[out, None]
+        errors += weights[out] @ np.square(misses)
+    trends = [replace(flat, weight=path[:, errors.argmin()] * unit) for path in paths]
+    in_no_fold = np.setdiff1d(everything, np.concatenate([fold.held_out for fold in folds]))
+    values = np.empty(len(y))
+    for trend, own in zip(
+        [*trends, Trend.average(trends)], [*(f.held_out for f in folds), in_no_fold], strict=True
+    ):
+        for block in np.array_split(own, len(own) // MOST_ROWS + 1):
+            values[block] = trend.predict(table.X[block])
+    return trends, values
+
+
+def _ridge_path(terms: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return the intercept and the weights (1 + terms, ALPHAS), from the smaller Gram matrix."""
+    shares, roots = weights / weights.sum(), np.sqrt(weights)
+    centre, mean = shares @ terms, shares @ y
+    design, y = (terms - centre) * roots[:, None], (y - mean) * roots
+    is_tall = len(design) >= design.shape[1]
+    squares, basis = np.linalg.eigh(design.T @ design if is_tall else design @ design.T)
+    along = basis.T @ (design.T @ y if is_tall else y)
+    solved = basis @ (along[:, None] / (squares.clip(0)[:, None] + ALPHAS))
+    slopes = solved if is_tall else design.T @ solved
+    return np.vstack([mean - centre @ slopes, slopes])
 
 
 def _choose_terms(table: TrainingRows) -> tuple[np.ndarray, np.ndarray]:

@@ -1,0 +1,142 @@
+# Split a node of a boosted tree. Its targets are residuals, which change with every round, so
+# the rows are in no order of y. The squared error needs none, nor any care for extreme values:
+# residuals come clipped and weights tempered, so one pass over a line gives each cut's gain.
+#
+#
+# From _criterion.pyx: Entry, NEW_VALUE, RANK, Sums, Targets, weight_of
+# From staircase.pxi: sum_of
+# From bounds.pxi: NoWeight, Weight, next_cut, weigh
+# From node.pxi: Node, Ordering, Task, count_work
+# From orderings.pxi: Line, line_up
+# From candidates.pxi: cast_lots, draw_candidate, list_candidates
+# From totals.pxi: bound_sparse, has_few_cuts
+# From search.pxi: Split
+# From partition.pxi: may_split
+
+from libc.math cimport INFINITY
+
+from vector cimport Vector, lane_sum, load, plus, repeat, times
+
+
+cdef bint open_unranked(Node* node, Task task) noexcept nogil:
+    """Do as `open_node` does, for one output."""
+    cdef Targets* targets = &node.outputs[0].targets
+    cdef const double* y = node.sample.y + task.start
+    cdef double* w = NULL if node.sample.w == NULL else node.sample.w + task.start
+    cdef Py_ssize_t i, size = task.size, whole = size - size % 4
+    cdef Vector four, weighted, sums = repeat(0), squares = repeat(0)
+    node.task, node.size, node.unit, node.pinball = task, size, 1, False
+    targets.size, targets.w = size, w
+    node.weight = node.sure_weight = size if w == NULL else sum_of(w, size)
+    # Measured from one of them, equal targets have no loss at all.
+    for i in range(0, whole, 4):
+        four = plus(load(y + i), repeat(-y[0]))
+        weighted = four if w == NULL else times(four, load(w + i))
+        sums, squares = plus(sums, weighted), plus(squares, times(four, weighted))
+    cdef double total = lane_sum(sums), loss = lane_sum(squares)
+    for i in range(whole, size):
+        total += weight_of(targets, i) * (y[i] - y[0])
+        loss += weight_of(targets, i) * (y[i] - y[0]) * (y[i] - y[0])
+    cdef double first = y[0], shift = total / node.weight
+    cdef double* centred = targets.y
+    node.loss = max(loss - total * shift, 0.0)
+    if may_split(&node.rules, &task):
+        for i in range(size):
+            centred[i] = y[i] - first - shift
+    return node.loss > 0
+
+
+cdef inline Sums sums_between(const Targets* targets, const Weight* w, const Entry* entries,
+                              Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+    cdef Sums sums = Sums(0, 0)
+    cdef Py_ssize_t i
+    if Weight is double:
+        for i in range(start, stop):
+            sums.weight += w[entries[i] & RANK]
+            sums.total += w[entries[i] & RANK] * targets.y[entries[i] & RANK]
+        return sums
+    else:
+        return Sums(stop - start, weigh(targets.y, entries + start, stop - start))
+
+
+cdef inline bint improve_on(const Node* node, const Line* line, const Weight* w,
+                            Py_ssize_t feature, Split* best) noexcept nogil:
+    """Look for a better cut in a line, and say whether there is one.
+
+    With S the left side's sum of centred targets, a cut gains S² W / (W⁻ W⁺). Most cuts fall
+    short of the best so far, which shows without a division.
+    """
+    cdef const Targets* targets = &node.outputs[0].targets
+    cdef const Entry* entries = line.entries
+    cdef const double* y = targets.y
+    cdef int direction = node.sample.features[feature].direction
+    cdef bint few_cuts = has_few_cuts(node, feature)
+    cdef Py_ssize_t stop, found = 0, cut = line.first, last = line.last
+    cdef double whole = node.weight, bar = (best.score + line.charge) / whole, product
+    cdef Sums left, more
+    if 2 * cut > node.size:
+        more = sums_between(targets, w, entries, cut, node.size)
+        left = Sums(whole - more.weight, -more.total)
+    else:
+        left = sums_between(targets, w, entries, 0, cut)
+    while cut <= last:
+        product = left.weight * (whole - left.weight)
+        if left.total * left.total > bar * product:
+            if entries[cut] & NEW_VALUE and direction * left.total <= 0 and product > 0:
+                # A little higher, so that rounding does not choose among equal cuts.
+                bar, found = left.total * left.total / product * (1 + 1e-9), cut
+        if few_cuts:
+            stop = next_cut(entries, cut + 1, last)
+            more = sums_between(targets, w, entries, cut, stop)
+            left.weight += more.weight
+            left.total += more.total
+            cut = stop
+        elif Weight is double:
+            left.weight += w[entries[cut] & RANK]
+            left.total += w[entries[cut] & RANK] * y[entries[cut] & RANK]
+            cut += 1
+        else:
+            left.weight += 1
+            left.total += y[entries[cut] & RANK]
+            cut += 1
+    if found:
+        best[0] = Split(bar * whole - line.charge, bar * whole, 0, found)
+    return found > 0
+
+
+cdef int try_feature(Node* node, Py_ssize_t feature, Split* best) except -1 nogil:
+    """Offer the cuts of each ordering of a feature. Say whether it has any."""
+    cdef const double* w = node.outputs[0].targets.w
+    cdef Ordering ordering = Ordering(feature, 0, 0)
+    cdef bint tried = False
+    cdef Line line
+    if node.sample.stored != NULL and not node.sample.features[feature].has_missing:
+        ordering.bound = bound_sparse(node, feature)
+        if ordering.bound <= best.score:
+            return ordering.bound > -INFINITY
+    line.n_variants = 1
+    while ordering.variant < line.n_variants:
+        if line_up(node, ordering, &line):
+            tried = True
+            if (improve_on(node, &line, <NoWeight*>NULL, feature, best) if w == NULL
+                    else improve_on(node, &line, w, feature, best)):
+                node.contenders[0] = ordering
+            count_work(node, node.size)
+        ordering.variant += 1
+    return tried
+
+
+cdef int find_unranked_split(Node* node, Split* best) except -1 nogil:
+    """Do as `find_split` does, but take no split that gains nothing."""
+    cdef Py_ssize_t i, n_tried = 0, count = list_candidates(node)
+    best[0] = Split(max(node.rules.min_gain, 1e-12 * node.loss), 0, 0, 0)
+    if node.loss <= best.score:
+        return False
+    if node.rules.shuffle:
+        cast_lots(node, count)
+    for i in range(count):
+        n_tried += try_feature(
+            node, node.candidates[draw_candidate(node, count) if node.rules.shuffle else i], best)
+        if n_tried == node.rules.max_features:
+            break
+    return best.cut > 0

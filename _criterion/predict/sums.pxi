@@ -1,0 +1,75 @@
+# Sums over trees: of one value for each leaf, or of a row of quantiles.
+#
+# Every step here rises with each of its inputs, even as rounded. So quantiles never cross, and
+# monotonic trees give a monotonic answer, to the last bit.
+
+from libc.math cimport INFINITY, NAN
+from libc.stdint cimport int32_t
+
+import numpy as np
+
+
+cdef enum:
+    HALVINGS = 8  # of the way from one knot to the next
+
+
+def add_leaves(const int32_t[:, ::1] leaves, const double[::1] values, double[::1] sums):
+    """Add its leaves' values to each row's sum, one after the other."""
+    cdef Py_ssize_t row, tree
+    cdef double total
+    with nogil:
+        for row in range(leaves.shape[0]):
+            total = sums[row]
+            for tree in range(leaves.shape[1]):
+                total += values[leaves[row, tree]]
+            sums[row] = total
+
+
+def average_rows(const int32_t[:, ::1] nodes, const double[:, ::1] table):
+    """Give the mean (rows, knots) of the table's rows at some nodes; -1 leaves a tree out."""
+    cdef Py_ssize_t row, tree, j, count, width = table.shape[1]
+    found = np.zeros((nodes.shape[0], width))
+    cdef double[:, ::1] means = found, ends = np.empty((2, width))
+    cdef double* least = &ends[0, 0]
+    cdef double* most = &ends[1, 0]
+    cdef double* total
+    cdef const double* values
+    with nogil:
+        for row in range(nodes.shape[0]):
+            count, total = 0, &means[row, 0]
+            for j in range(width):
+                least[j], most[j] = INFINITY, -INFINITY
+            for tree in range(nodes.shape[1]):
+                if nodes[row, tree] >= 0:
+                    count, values = count + 1, &table[nodes[row, tree], 0]
+                    for j in range(width):
+                        total[j] += values[j]
+                        least[j], most[j] = min(least[j], values[j]), max(most[j], values[j])
+            for j in range(width):  # trees that agree on a tied target give just that
+                total[j] = min(max(total[j] / count, least[j]), most[j]) if count else NAN
+    return found
+
+
+def interpolate(const double[:, ::1] table, const double[:, :] places):
+    """Read each rising row at some places, which count its knots from 0.
+
+    `places` has one row for all rows, or one for each. The way is halved again and again, since
+    neither a + t (b − a) nor (1 − t) a + t b rises with all of a, b and t once it is rounded.
+    """
+    found = np.empty((table.shape[0], places.shape[1]))
+    cdef double[:, ::1] out = found
+    cdef Py_ssize_t row, own, j, bit, place, last = table.shape[1] - 1
+    cdef double ends[2]
+    with nogil:
+        for row in range(table.shape[0]):
+            own = row if places.shape[0] > 1 else 0
+            for j in range(places.shape[1]):
+                place = <Py_ssize_t>(places[own, j] * (1 << HALVINGS) + 0.5)
+                place = min(max(place, 0), last << HALVINGS)
+                ends[1] = table[row, place >> HALVINGS]
+                if place & (1 << HALVINGS) - 1:
+                    ends[0] = table[row, (place >> HALVINGS) + 1]
+                    for bit in range(HALVINGS - 1, -1, -1):
+                        ends[place >> bit & 1] = (ends[0] + ends[1]) / 2
+                out[row, j] = ends[1]
+    return found

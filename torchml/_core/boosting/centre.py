@@ -1,0 +1,133 @@
+"""Fit the centre of a stack. Each of its parts is judged on rows that it did not see."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import nnls
+
+from torchml import _predictor
+from torchml._core.boosting.rounds import Boosted, Schedule, boost
+from torchml._core.boosting.stack import MOST_WEIGHT, with_feature
+from torchml._core.boosting.sums import TreeSum
+from torchml._core.boosting.trend import Trend, fit_trends
+from torchml._core.robust import clip_wild, damp_wild
+from torchml._core.trees.training import TrainingRows
+from torchml._core.validation.folds import Fold
+from torchml._core.validation.novelty import first_with_same_features
+
+FEWEST_TO_AVERAGE = 10  # rows
+
+
+class Centre(NamedTuple):
+    """The fields of a `Stack` that move a row from the median."""
+
+    trend: Trend | None
+    trend_weight: float
+    boosted: TreeSum | None
+
+
+class CrossFitted(NamedTuple):
+    whole: Centre  # the average of those by fold
+    by_fold: list[Centre]
+    held_out: np.ndarray  # each row's distance from the median, in the centre of its fold
+    gains: np.ndarray
+    n_rounds: int
+
+
+@dataclass(frozen=True, eq=False)
+class CentreFitter:
+    """Fits one output of a table, without each fold in turn."""
+
+    table: TrainingRows
+    y: np.ndarray  # measured from the median
+    median: float
+    shares: np.ndarray  # tempered weights
+    folds: Sequence[Fold]
+    random: np.random.Generator
+    report: Callable[[int], object]
+
+    def fit(self, schedule: Schedule, from_trend: Schedule | None) -> CrossFitted:
+        """Boost from the median, and perhaps again from a linear trend. Then weigh the two."""
+        plain = self._boost(self.table, self.y, schedule)
+        if from_trend is None or not self.folds:
+            return self._combine([], 0.0, [(plain, 1.0)], plain.held_out, plain)
+        tame = self._tamed(plain.held_out)
+        # A very heavy row would tilt the trend for all rows. The forests give it its due.
+        trends, linear = fit_trends(
+            self.table, tame, clip_wild(self.shares), self.folds, self.random
+        )
+        trends = [trend.shifted(self.median) for trend in trends]
+        wider = with_extra(self.table, linear + self.median)
+        second = self._boost(wider, self.y - linear, from_trend)
+        guesses = np.column_stack([plain.held_out, linear + second.held_out, linear])
+        rows = np.concatenate([fold.held_out for fold in self.folds])
+        weights = _least_squares(guesses[rows], tame[rows], self.shares[rows])
+        parts = [(plain, weights[0]), (second, weights[1])]
+        return self._combine(trends, float(weights[1:].sum()), parts, guesses @ weights, plain)
+
+    def _boost(self, table: TrainingRows, y: np.ndarray, schedule: Schedule) -> Boosted:
+        weights = None if table.weights is None else self.shares * len(y)
+        # Equal targets leave the rows in their order, in which the residuals are read.
+        sample = replace(table, y=np.zeros((len(y), 1)), weights=weights).presort()
+        return boost(sample, y, self.folds, schedule, self.random, table.n_threads, self.report)
+
+    def _tamed(self, guess: np.ndarray) -> np.ndarray:
+        """Return the targets, with those far from a robust guess drawn in, as means need."""
+        deviations = self.y - guess
+        damped = damp_wild(deviations)
+        return np.where(damped == deviations, self.y, guess + damped)
+
+    def _combine(
+        self,
+        trends: list[Trend],
+        trend_weight: float,
+        parts: list[tuple[Boosted, float]],
+        held_out: np.ndarray,
+        plain: Boosted,
+    ) -> CrossFitted:
+        is_category = self.table.category_counts > 0
+        if trend_weight:
+            is_category = np.append(is_category, False)
+
+        def average(folds: Sequence[int]) -> Centre:
+            terms = [
+                (part.sums[fold], weight / len(folds))
+                for part, weight in parts
+                if weight and part.sums
+                for fold in folds
+            ]
+            trend = Trend.average([trends[fold] for fold in folds]) if trend_weight else None
+            return Centre(trend, trend_weight, TreeSum.join(terms, is_category) if terms else None)
+
+        every = range(len(self.folds))
+        by_fold = [average([fold]) for fold in every]
+        return CrossFitted(average(every), by_fold, held_out, plain.gains, plain.n_rounds)
+
+
+def with_extra(table: TrainingRows, values: np.ndarray, direction: int = 0) -> TrainingRows:
+    """Add a feature of held-out predictions, averaged over many rows with the same features.
+
+    Among those they differ only by which targets were left out, which would give those away.
+    """
+    is_unused = np.isin(np.arange(table.X.shape[1]), table.unused)
+    digests = _predictor.hash_features(table.X, is_unused)
+    repeats = first_with_same_features(digests, np.arange(len(values)))
+    counts = np.bincount(repeats)[repeats]
+    means = np.bincount(repeats, values / counts)[repeats]
+    return replace(
+        table,
+        X=with_feature(table.X, np.where(counts >= FEWEST_TO_AVERAGE, means, values)),
+        category_counts=np.append(table.category_counts, 0),
+        directions=np.append(table.directions, np.int8(direction)),
+    )
+
+
+def _least_squares(guesses: np.ndarray, y: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Return the positive weights with which the columns of guesses add up closest to y."""
+    roots = np.sqrt(shares / shares.max())
+    unit = max(np.abs(y).max(), np.abs(guesses).max()) or 1
+    weights = nnls(guesses / unit * roots[:, None], y / unit * roots, maxiter=1000)[0]
+    # Few or weak guesses can call for any multiple, which new rows would not bear out.
+    return weights.clip(max=MOST_WEIGHT)

@@ -1,0 +1,75 @@
+"""What the two boosted models are made of."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from torchml._core.boosting.rounds import Schedule
+from torchml._core.trees.training import TrainingRows
+
+SPREAD_LEVELS = (0.1, 0.5, 0.9)
+ROUNDS_PER_TREE = 10  # that Auto may boost, for each tree of a forest
+TRIAL_SPEED, TRIAL_TREES = 3, 30
+
+
+class Recipe(NamedTuple):
+    """How to grow one forest of a stack."""
+
+    levels: tuple[float, ...] | None
+    min_leaf: int
+    feature_share: float
+    random_thresholds: bool
+    extra: str | None = None
+    on_residuals: bool = False
+    pools_rows: bool = False  # which keeps ties and several modes, but can obey no constraint
+    draws: float = 1.0  # for each row
+
+
+RESIDUALS = Recipe(SPREAD_LEVELS, 10, 0.5, True, "centre", on_residuals=True)
+TARGETS = Recipe(SPREAD_LEVELS, 10, 0.5, True, "centre")
+NEIGHBOURS = Recipe(None, 1, 0.5, True, pools_rows=True)
+POOLED_TARGETS = Recipe(SPREAD_LEVELS, 20, 1 / 3, False, "centre", pools_rows=True)
+
+
+@dataclass(frozen=True)
+class Plan:
+    schedule: Schedule
+    from_trend: Schedule | None  # for a second sum, which constraints rule out
+    recipes: tuple[Recipe, ...]  # the last two are of the residuals and of the targets
+    n_trees: int  # in each forest
+    most_draws: int  # for one tree of a forest; this bounds the size of the model
+    rows_boosted: int  # folds are boosted until their number times the table's rows is this
+
+    @classmethod
+    def of_booster(cls, schedule: Schedule) -> "Plan":
+        n_trees = min(max(schedule.most_rounds // 4, 10), 50)
+        return cls(schedule, None, (RESIDUALS, TARGETS), n_trees, 15_000, 150_000)
+
+    @classmethod
+    def of_auto(cls, n_trees: int) -> "Plan":
+        schedule = Schedule(ROUNDS_PER_TREE * n_trees)
+        smoother = replace(schedule, random_thresholds=(False, True, True))
+        recipes = (NEIGHBOURS, RESIDUALS, POOLED_TARGETS)
+        return cls(schedule, smoother, recipes, n_trees, 25_000, 250_000)
+
+    def recipes_for(self, table: TrainingRows) -> tuple[Recipe, ...]:
+        return (RESIDUALS, TARGETS) if table.directions.any() else self.recipes
+
+    def for_trials(self) -> "Plan":
+        """Return a plan that gives nearly the same model in about a third of the time."""
+        return replace(
+            self,
+            schedule=_hurried(self.schedule),
+            from_trend=self.from_trend and _hurried(self.from_trend),
+            n_trees=min(self.n_trees, max(self.n_trees // TRIAL_SPEED, TRIAL_TREES)),
+        )
+
+
+def _hurried(schedule: Schedule) -> Schedule:
+    """Take fewer steps, each longer, unless they are long already."""
+    speed = min(max(0.3 / schedule.learning_rate, 1), TRIAL_SPEED)
+    return replace(
+        schedule,
+        most_rounds=max(round(schedule.most_rounds / speed), 1),
+        learning_rate=schedule.learning_rate * speed,
+        patience=schedule.patience and max(round(schedule.patience / speed), 1),
+    )

@@ -1,0 +1,214 @@
+"""Boost one sum of trees without each fold, side by side, until the folds stop gaining."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from torchml._core.boosting.sums import TreeSum
+from torchml._core.threads import Cancellation, thread_map
+from torchml._core.trees.grow import grow
+from torchml._core.trees.kernels import criterion
+from torchml._core.trees.nodes import Nodes
+from torchml._core.trees.presort import SortedRows
+from torchml._core.trees.rules import Rules
+from torchml._core.validation.folds import MOST_HELD_OUT, Fold, at_most
+
+ROUNDS_AT_ONCE = 10  # between looks at the held-out rows
+UNCLIPPED_SHARE = 0.9  # of the held-out residuals, which pull in proportion to their size
+PRIOR_ROWS = 1.0
+LEAST_GAIN = 0.002  # of the loss, over the rounds that are waited for
+USUAL_SHARE, MOST_DRAWS = 0.7, 200_000  # of the rows, for one tree
+FEWEST_FOR_THREADS = 20_000  # rows of one tree
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """How to boost. What is None follows from the number of rows."""
+
+    most_rounds: int
+    learning_rate: float = 0.1
+    max_depth: int | None = None
+    min_leaf: int = 5
+    row_share: float | None = None
+    patience: int | None = 20  # rounds; None never stops early
+    # The trees take turns. Exact thresholds find steps, and random ones make smooth slopes.
+    random_thresholds: tuple[bool, ...] = (False, True)
+
+    def rules(self, sample: SortedRows) -> list[Rules]:
+        depth = self.max_depth or max(round(np.log2(len(sample.rows)) / 2), 2)
+        return [
+            replace(
+                Rules.of(sample, None, self.min_leaf, 1.0 if is_random else 0.5, is_random),
+                max_depth=depth,
+                ranked=False,
+            )
+            for is_random in self.random_thresholds
+        ]
+
+    def has_stalled(self, gains: np.ndarray) -> bool:
+        """Whether the last rounds added next to nothing to these running gains.
+
+        A fit that has gained for long gains slowly, so it is given longer.
+        """
+        if self.patience is None or len(gains) <= (wait := max(self.patience, len(gains) // 5)):
+            return False
+        return bool(gains[-wait:].max() - gains[:-wait].max() < LEAST_GAIN)
+
+
+class Boosted(NamedTuple):
+    sums: list[TreeSum]  # one for each fold; none if no round gained
+    held_out: np.ndarray  # each row's value in the sum of its fold; 0 if it is in none
+    gains: np.ndarray  # of each feature, on held-out rows
+    n_rounds: int
+
+
+class _Round(NamedTuple):
+    nodes: Nodes
+    steps: np.ndarray  # of each leaf, as are the next two
+    weights: np.ndarray
+    pulls: np.ndarray  # of the held-out rows
+
+
+class _Member:
+    """The sum that leaves out one fold, while it grows."""
+
+    def __init__(
+        self,
+        sample: SortedRows,
+        y: np.ndarray,
+        fold: Fold,
+        judges: np.ndarray,
+        schedule: Schedule,
+        random: np.random.Generator,
+    ) -> None:
+        counts = np.zeros(len(y), np.int32)
+        counts[fold.fitted] = 1
+        self.sample, self.schedule, self.random = sample.resample(counts), schedule, random
+        weights = np.ones(len(y)) if sample.weights is None else sample.weights
+        self.weights, self.shares = weights * counts, weights[judges]
+        self.residuals, self.judges = y.copy(), judges.astype(np.int32)
+        self.rules, self.routes = schedule.rules(self.sample), np.empty(len(fold.fitted), np.uint32)
+        self.row_share = schedule.row_share or min(USUAL_SHARE, MOST_DRAWS / len(fold.fitted))
+        self.rounds: list[_Round] = []
+
+    def advance(
+        self, count: int, limit: float, n_threads: int, poll: Callable[[], None]
+    ) -> list[float]:
+        """Add so many trees, and return what each gained on the held-out rows."""
+        sample, gains = self.sample, []
+        if self.row_share * len(sample.rows) < FEWEST_FOR_THREADS:
+            n_threads = 1
+        for seed in self.random.integers(2**63, size=count).tolist():
+            poll()
+            rows, pulls = criterion.draw_rows(
+                sample.rows, self.residuals, limit, self.row_share, seed, self.routes
+            )
+            weights = None if sample.weights is None else self.weights.take(rows)
+            drawn = sample.select(self.routes, rows, pulls, weights)
+            rules = self.rules[len(self.rounds) % len(self.rules)]
+            nodes, _ = grow(drawn, rules, seed, poll, n_threads)
+            leaves = nodes.router.leaves(sample.X, _ROOT).ravel()
+            steps, weights = criterion.leaf_steps(
+                leaves, self.residuals, self.weights, limit, PRIOR_ROWS, len(nodes)
+            )
+            steps = _within_constraints(nodes, steps, weights, sample.features["direction"])
+            steps *= self.schedule.learning_rate
+            pulls = criterion.take_steps(
+                leaves, steps, self.residuals, self.judges, self.shares, limit
+            )
+            gains.append((steps * pulls).sum())
+            # `replace` drops the router and links.
+            self.rounds.append(_Round(replace(nodes), steps, weights, pulls))
+        return gains
+
+    def finish(self, n_rounds: int) -> tuple[TreeSum, np.ndarray]:
+        """Return the sum of the first trees, and each feature's gain on the held-out rows.
+
+        A split moves a row from its parent's step to its own, and gains that move times the pull.
+        """
+        trees, *arrays = zip(*self.rounds[:n_rounds], strict=True)
+        nodes, (steps, weights, pulls) = Nodes.join(list(trees)), map(np.concatenate, arrays)
+        typical = nodes.add_up(steps * weights) / nodes.add_up(weights)
+        child = np.flatnonzero(nodes.parent >= 0)
+        parent = nodes.parent[child]
+        gains = (typical[child] - typical[parent]) * nodes.add_up(pulls)[child]
+        by_feature = np.bincount(nodes.feature[parent], gains, len(nodes.is_category))
+        return TreeSum(nodes, steps), by_feature
+
+
+_ROOT = np.zeros(1, np.int32)
+
+
+def boost(
+    sample: SortedRows,
+    y: np.ndarray,
+    folds: Sequence[Fold],
+    schedule: Schedule,
+    random: np.random.Generator,
+    n_threads: int,
+    report: Callable[[int], object],
+) -> Boosted:
+    """Fit targets that are measured from a first guess, under Huber's loss.
+
+    The sample lists all the rows in their own order, with weights that are 1 on average.
+    """
+    nothing = Boosted([], np.zeros(len(y)), np.zeros(len(sample.features)), 0)
+    if not folds or not y.any():
+        return nothing
+    # A power of two changes no digit, and keeps the squares of usual residuals in range.
+    unit = float(np.ldexp(1.0, max(np.frexp(_limit_for(y))[1], -1000)))
+    y = y.clip(-1e100 * unit, 1e100 * unit) / unit
+    members = [
+        _Member(sample, y, fold, at_most(fold.held_out, 4 * MOST_HELD_OUT, own), schedule, own)
+        for fold, own in zip(folds, random.spawn(len(folds)), strict=True)
+    ]
+    if not (n_rounds := _run(members, schedule, n_threads, report)):
+        return nothing
+    sums, gains = zip(*(member.finish(n_rounds) for member in members), strict=True)
+    scaled = [replace(part, values=part.values * unit) for part in sums]
+    held_out = np.zeros(len(y))
+    for fold, part in zip(folds, scaled, strict=True):
+        held_out[fold.held_out] = part.predict(sample.X[fold.held_out])
+    return Boosted(scaled, held_out, np.sum(gains, axis=0), n_rounds)
+
+
+def _run(
+    members: list[_Member], schedule: Schedule, n_threads: int, report: Callable[[int], object]
+) -> int:
+    """Grow the members in step, and return how many of their rounds to keep."""
+    shares = np.concatenate([member.shares for member in members])
+    gains = np.zeros(1)  # so far, after each round, as a share of the loss at the time
+    while (left := schedule.most_rounds + 1 - len(gains)) and not schedule.has_stalled(gains):
+        residuals = np.concatenate([member.residuals[member.judges] for member in members])
+        if (limit := _limit_for(residuals)) < 1e-100:
+            break
+        count, threads_each = min(left, ROUNDS_AT_ONCE), -(-n_threads // len(members))
+        cancellation = Cancellation()
+        advance = partial(
+            _Member.advance,
+            count=count,
+            limit=limit,
+            n_threads=threads_each,
+            poll=cancellation.poll,
+        )
+        found = thread_map(advance, members, n_threads, cancellation)
+        loss = (shares * np.square(residuals.clip(-limit, limit))).sum() / 2
+        gains = np.append(gains, gains[-1] + np.sum(found, axis=0).cumsum() / loss)
+        report(count * len(members))
+    return len(gains) - 1 if schedule.patience is None else int(gains.argmax())
+
+
+def _limit_for(residuals: np.ndarray) -> float:
+    """Return the size beyond which a residual pulls no harder. Exact fits say nothing of it."""
+    sizes = np.abs(residuals[residuals != 0])
+    rank = int(UNCLIPPED_SHARE * (len(sizes) - 1))
+    return float(np.partition(sizes, rank)[rank]) if len(sizes) else 0.0
+
+
+def _within_constraints(
+    nodes: Nodes, steps: np.ndarray, weights: np.ndarray, directions: np.ndarray
+) -> np.ndarray:
+    return nodes.constrain(steps, nodes.add_up(weights), directions) if directions.any() else steps

@@ -1,0 +1,199 @@
+"""Fit a stack: a cross-fitted centre, forests on its held-out rows, and a blend of those."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from torchml._core.boosting.averaged import AveragedTrees
+from torchml._core.boosting.centre import CentreFitter, CrossFitted, with_extra
+from torchml._core.boosting.plans import Plan, Recipe
+from torchml._core.boosting.stack import Member, Places, Stack, Stacks
+from torchml._core.learner import LEAVES
+from torchml._core.losses import row_losses
+from torchml._core.robust import tempered
+from torchml._core.trees.bagging import Bagged, grow_forest
+from torchml._core.trees.encoding import NO_ENCODING
+from torchml._core.trees.forest import Forest
+from torchml._core.trees.kernels import criterion
+from torchml._core.trees.rules import UNLIMITED, Rules
+from torchml._core.trees.training import TrainingRows
+from torchml._core.validation.folds import N_FOLDS, Fold, assign_folds, at_most
+from torchml._core.validation.trials import Trial
+
+MOST_IN_FOLD = 35_000  # rows
+JUDGED_LEVELS = np.array([0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95])
+JUDGING_ROWS = 5000
+# Sizes that spare small leaves, so that a rare group with a spread of its own keeps it.
+NODE_SIZES = (LEAVES, -40, -160, -640, -2560)
+BLEND_STEPS = 8
+
+
+class Output(NamedTuple):
+    """The stack of one output, whose forests still know their out-of-bag rows."""
+
+    stack: Stack
+    centre: CrossFitted
+
+
+@dataclass(frozen=True)
+class Stacker:
+    """Fits stacks to a plan, and reports the trees as they are done. `fit` is a `Fit`."""
+
+    plan: Plan
+    random: np.random.Generator
+    report: Callable[[int], object] = lambda _: None
+
+    def fit(self, table: TrainingRows, rows: np.ndarray) -> Stacks:
+        """Fit a stack to each output, on some rows of a table."""
+        return self.cross_fit(table, rows)[0]
+
+    def cross_fit(self, table: TrainingRows, rows: np.ndarray) -> tuple[Stacks, list[Trial]]:
+        """Return also the trials that come free: each fold with the parts that did not see it."""
+        own = _some_rows(table, rows)
+        folds = self._draw_folds(own)
+        known = np.sort(np.concatenate([f.held_out for f in folds] or [np.arange(len(rows))]))
+        outputs = [self._fit_output(own, y, folds, known) for y in own.y.T]
+        gains = np.sum([output.centre.gains for output in outputs], axis=0)
+        whole = Stacks(
+            [_without_out_of_bag(output.stack) for output in outputs],
+            gains,
+            max(output.centre.n_rounds for output in outputs),
+        )
+        trials: list[Trial] = []
+        for i, fold in enumerate(folds):
+            stacks = [replace(stack, **centre.by_fold[i]._asdict()) for stack, centre in outputs]
+            learner = replace(whole, stacks=stacks)
+            trials.append(CrossFitTrial(learner, table, rows[known], rows[fold.held_out]))
+        return whole, trials
+
+    def _draw_folds(self, table: TrainingRows) -> list[Fold]:
+        """Hold out each fifth in turn. A larger table needs fewer folds, and smaller ones."""
+        rows = np.arange(len(table.y))
+        units = rows if table.clusters is None else table.clusters
+        if (n_folds := min(max(N_FOLDS, len(rows) // MOST_IN_FOLD), units.max() + 1)) < 2:
+            return []
+        folds = assign_folds(units, n_folds, self.random)
+        wanted = min(-(-self.plan.rows_boosted // len(rows)), n_folds)
+        return [Fold(rows[folds != fold], rows[folds == fold]) for fold in range(wanted)]
+
+    def _fit_output(
+        self, table: TrainingRows, y: np.ndarray, folds: Sequence[Fold], known: np.ndarray
+    ) -> Output:
+        """`known` are the rows that have a held-out centre, from which the spread is learnt."""
+        plan, scale = self.plan, criterion.scale_for(np.abs(y).max())
+        y, shares = y * scale, tempered(np.ones(len(y)) if table.weights is None else table.weights)
+        median = float(np.quantile(y, 0.5, method="inverted_cdf", weights=shares))
+        centre = CentreFitter(
+            table, y - median, median, shares, folds, self.random, self.report
+        ).fit(plan.schedule, None if table.directions.any() else plan.from_trend)
+
+        limits, held_out = np.array([y.min(), y.max()]), median + centre.held_out[known]
+        y, shares, table = y[known], shares[known], _some_rows(table, known)
+        # The centre obeys the constraints, so whatever rises with it obeys them too.
+        tables = {None: table, "centre": with_extra(table, held_out, int(table.directions.any()))}
+        members = [
+            self._grow(recipe, tables[recipe.extra], y - held_out if recipe.on_residuals else y)
+            for recipe in plan.recipes_for(table)
+        ]
+        stack = Stack(*centre.whole, median, members, limits, scale)
+        judges = at_most(np.arange(len(y)), JUDGING_ROWS, self.random)
+        places = Places([m.forest.out_of_bag_leaves(judges) for m in members], held_out[judges])
+        *others, residuals, targets = _blended(stack, places, y[judges], shares[judges])
+        if not targets.blend_weight:  # it still offers all the targets, which one leaf can do
+            targets = self._grow(None, tables["centre"], y)
+        members = [*(member for member in others if member.blend_weight), residuals, targets]
+        return Output(replace(stack, members=members), centre)
+
+    def _grow(self, recipe: Recipe | None, table: TrainingRows, y: np.ndarray) -> Member:
+        """Grow a member. Without a recipe, its trees are single leaves."""
+        n_trees = self.plan.n_trees if recipe else min(self.plan.n_trees, 10)
+        recipe = recipe or Recipe(None, UNLIMITED // 2, 1.0, True, "centre")
+        table, seed = replace(table, y=y[:, None]), int(self.random.integers(2**63))
+        draws = min(self.plan.most_draws / len(y), recipe.draws)
+        rules = Rules.of(table.sorted, *recipe[:4])
+        bagging = table.bagging(rules, seed, draws, np.arange(len(y)))
+        trees = grow_forest(bagging, range(n_trees), table.n_threads, self.report)
+        forest = Forest(Bagged.join(trees), table.y, table.weights)
+        averaged = None if recipe.pools_rows else AveragedTrees(forest, table.directions)
+        return Member(forest, recipe.extra, recipe.on_residuals, averaged)
+
+
+class CrossFitTrial(Trial):
+    """A fold's rows meet the centre that left them out, and the trees that did not draw them."""
+
+    learner: Stacks
+
+    def __init__(
+        self, learner: Stacks, table: TrainingRows, known: np.ndarray, fold: np.ndarray
+    ) -> None:
+        """`known` are the rows of the table that the forests were grown on."""
+        places = known.argsort()[np.sort(known).searchsorted(fold := np.sort(fold))]
+        self.learner, self.table, self._fold = learner, table, fold
+        self._leaves = [
+            [member.forest.out_of_bag_leaves(places) for member in stack.members]
+            for stack in learner.stacks
+        ]
+        has_tree = [leaves.max(axis=1) >= 0 for own in self._leaves for leaves in own]
+        self.held_out = fold[np.all(has_tree, axis=0)]
+
+    def times_fitted(self, keys: np.ndarray) -> np.ndarray:
+        return np.bincount(keys[self.table.weighted])[keys[self.held_out]] - 1
+
+    def locate(self, rows: np.ndarray, unseen: Sequence[int] = ()) -> list[Places]:
+        X, places = self.table.X[rows], self._fold.searchsorted(rows)
+        X = self.table.encoding.hide(X, unseen) if unseen else X
+        return [
+            stack.locate(X, [leaves[places] for leaves in own])
+            for stack, own in zip(self.learner.stacks, self._leaves, strict=True)
+        ]
+
+
+def _some_rows(table: TrainingRows, rows: np.ndarray) -> TrainingRows:
+    return replace(
+        table,
+        X=table.X[rows],
+        y=table.y[rows],
+        weights=None if table.weights is None else table.weights[rows],
+        clusters=table.clusters_of(rows),
+        unused=(*table.unused, *table.encoding.statistics),
+        encoding=NO_ENCODING,
+        output_scales=None,
+    )
+
+
+def _without_out_of_bag(stack: Stack) -> Stack:
+    members = []
+    for member in stack.members:
+        forest = member.forest.without_out_of_bag()
+        averaged = member.averaged and AveragedTrees(forest, member.averaged.directions)
+        members.append(member._replace(forest=forest, averaged=averaged))
+    return replace(stack, members=members)
+
+
+def _blended(stack: Stack, places: Places, y: np.ndarray, shares: np.ndarray) -> list[Member]:
+    """Give the members the node sizes, and then the weights, with the least pinball loss.
+
+    The blend takes one member at a time, repeats allowed, and the best mix on the way is kept.
+    """
+    known = np.all([leaves.max(axis=1) >= 0 for leaves in places.leaves], axis=0)
+    if not known.any():
+        return [*stack.members[:-1], stack.members[-1]._replace(blend_weight=1.0)]
+    places = Places([leaves[known] for leaves in places.leaves], places.centre[known])
+    y, shares, members, found = y[known], shares[known], [], []
+    for i, member in enumerate(stack.members):
+        sizes = NODE_SIZES if member.averaged else (LEAVES,)
+        tables = np.array([stack.of_member(i, places, s).quantiles(JUDGED_LEVELS) for s in sizes])
+        best = (row_losses(y, tables, JUDGED_LEVELS) @ shares).argmin()
+        members.append(member._replace(size=sizes[best]))
+        found.append(tables[best])
+    total, picks, losses = np.zeros_like(found[0]), [], []
+    for count in range(1, BLEND_STEPS + 1):
+        tried = row_losses(y, (total + found) / count, JUDGED_LEVELS) @ shares
+        picks.append(tried.argmin())
+        losses.append(tried.min())
+        total += found[picks[-1]]
+    counts = np.bincount(picks[: np.argmin(losses) + 1], minlength=len(members))
+    weights = (counts / counts.sum()).tolist()
+    return [m._replace(blend_weight=w) for m, w in zip(members, weights, strict=True)]

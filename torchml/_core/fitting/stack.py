@@ -1,0 +1,38 @@
+"""Fit a boosted stack, and calibrate it."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from torchml._core.boosting.plans import Plan
+from torchml._core.boosting.stack import Stacks
+from torchml._core.boosting.stacking import Stacker
+from torchml._core.fitting.categories import CategoryEncoder
+from torchml._core.fitting.common import draw_folds, run_trials, with_equal_outputs
+from torchml._core.fitting.forest import ForestPlan, choose_encoding
+from torchml._core.predictor import Predictor
+from torchml._core.trees.rules import Rules
+from torchml._core.trees.training import TrainingRows
+from torchml._core.validation.calibrate import calibrate
+from torchml._core.validation.quantiles import QuantileSearch
+
+SEARCH = QuantileSearch([(-160, -640, -2560), (60, 250, 1000, 4000)])
+PILOT_DRAWS = 20_000
+TRIAL_ROWS = 2400
+
+
+def fit_stacks(
+    table: TrainingRows, plan: Plan, seed: int, report: Callable[[int], object]
+) -> Predictor[Stacks]:
+    table, random = with_equal_outputs(table), np.random.default_rng(seed)
+    encoder, draws = CategoryEncoder(table, seed), min(PILOT_DRAWS / len(table.weighted), 1)
+    features = choose_encoding(
+        encoder, ForestPlan(partial(Rules.of, levels=(0.5,), min_leaf=3), None, draws, seed)
+    )
+    encoded = encoder.encode(features, table.weighted)
+    stacks, trials = Stacker(plan, random, report).cross_fit(encoded, table.weighted)
+    run = partial(run_trials, encoder, features, Stacker(plan.for_trials(), random, report).fit)
+    if features:  # a held-out row's target would reach the trees through its category's statistics
+        trials = [*run(draw_folds(table, TRIAL_ROWS, random))]
+    return Predictor(encoded.encoding, stacks, *calibrate(table, trials, run, SEARCH, random))
