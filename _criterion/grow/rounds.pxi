@@ -20,12 +20,16 @@ cdef inline double pull_of(double residual, double limit) noexcept nogil:
 
 
 def draw_rows(const int32_t[::1] rows, const double[::1] residuals, double limit, double share,
-              uint64_t seed, Entry[::1] routes):
-    """Route about this share of some rows left, and at least one. Give those, and their pulls."""
+              uint64_t seed):
+    """Route about this share of some rows left, and at least one.
+
+    Give the routes, the rows that were drawn, and their pulls.
+    """
     cdef Py_ssize_t i, count = 0, size = rows.shape[0], surely = mix(seed, size) % size
     cdef uint64_t bar = <uint64_t>(share * 4294967296.0)
     cdef uint32_t is_out
-    drawn, pulls = np.empty(size, np.int32), np.empty((1, size))
+    routed, drawn, pulls = np.empty(size, np.uint32), np.empty(size, np.int32), np.empty((1, size))
+    cdef Entry* routes = <Entry*>address(routed)
     cdef int32_t* kept = <int32_t*>address(drawn)
     cdef double* pull = <double*>address(pulls)
     with nogil:
@@ -36,7 +40,7 @@ def draw_rows(const int32_t[::1] rows, const double[::1] residuals, double limit
             count += 1 - is_out
         for i in range(count):
             pull[i] = pull_of(residuals[kept[i]], limit)
-    return drawn[:count], pulls[:, :count]
+    return routed, drawn[:count], pulls[:, :count]
 
 
 def leaf_steps(const int32_t[::1] leaves, const double[::1] residuals, const double[::1] weights,

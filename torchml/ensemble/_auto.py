@@ -58,5 +58,5 @@ class AutoQuantileForest(StackedModel):
         self.random_state = random_state
         self.verbose = verbose
 
-    def _plan(self, n_rows: int) -> Plan:
+    def _plan(self, _n_rows: int) -> Plan:
         return Plan.of_auto(check_integer(self.n_estimators, "n_estimators", 1, 2**24))

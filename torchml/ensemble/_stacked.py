@@ -27,7 +27,7 @@ class StackedModel(TreeModel):
     random_state: Any
     verbose: int
 
-    def _plan(self, n_rows: int) -> Plan:
+    def _plan(self, n_rows: int, /) -> Plan:
         """Check the parameters of the estimator's own."""
         raise NotImplementedError
 

@@ -8,24 +8,16 @@ import numpy as np
 from scipy.optimize import nnls
 
 from torchml import _predictor
-from torchml._core.boosting.rounds import Boosted, Schedule, boost
-from torchml._core.boosting.stack import MOST_WEIGHT, with_feature
+from torchml._core.boosting.folds import CrossFold
+from torchml._core.boosting.rounds import UNCLIPPED_SHARE, Boosted, Schedule, boost
+from torchml._core.boosting.stack import MOST_WEIGHT, Centre, with_feature
 from torchml._core.boosting.sums import TreeSum
 from torchml._core.boosting.trend import Trend, fit_trends
 from torchml._core.robust import clip_wild, damp_wild
 from torchml._core.trees.training import TrainingRows
-from torchml._core.validation.folds import Fold
 from torchml._core.validation.novelty import first_with_same_features
 
 FEWEST_TO_AVERAGE = 10  # rows
-
-
-class Centre(NamedTuple):
-    """The fields of a `Stack` that move a row from the median."""
-
-    trend: Trend | None
-    trend_weight: float
-    boosted: TreeSum | None
 
 
 class CrossFitted(NamedTuple):
@@ -34,6 +26,7 @@ class CrossFitted(NamedTuple):
     held_out: np.ndarray  # each row's distance from the median, in the centre of its fold
     gains: np.ndarray
     n_rounds: int
+    narrowing: float  # the size of the errors of the whole, over that of the held-out ones
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +37,7 @@ class CentreFitter:
     y: np.ndarray  # measured from the median
     median: float
     shares: np.ndarray  # tempered weights
-    folds: Sequence[Fold]
+    folds: Sequence[CrossFold]
     random: np.random.Generator
     report: Callable[[int], object]
 
@@ -99,11 +92,37 @@ class CentreFitter:
                 for fold in folds
             ]
             trend = Trend.average([trends[fold] for fold in folds]) if trend_weight else None
-            return Centre(trend, trend_weight, TreeSum.join(terms, is_category) if terms else None)
+            boosted = TreeSum.join(terms, is_category) if terms else None
+            return Centre(self.median, trend, trend_weight, boosted)
 
         every = range(len(self.folds))
         by_fold = [average([fold]) for fold in every]
-        return CrossFitted(average(every), by_fold, held_out, plain.gains, plain.n_rounds)
+        narrowing = self._narrowing(by_fold, held_out)
+        return CrossFitted(
+            average(every), by_fold, held_out, plain.gains, plain.n_rounds, narrowing
+        )
+
+    def _narrowing(self, by_fold: list[Centre], held_out: np.ndarray) -> float:
+        """Find how much smaller the errors of an average of k fits are than those of one.
+
+        Half the mean squared difference of two fits is the part of a squared error that is a
+        fit's own. Averaging leaves 1/k of it. Where noise is low, that part is most of the error.
+        """
+        pairs = [(c, f.shared) for c, f in zip(by_fold, self.folds, strict=True) if len(f.shared)]
+        if not pairs:
+            return 1.0
+        rows = np.concatenate([own for _, own in pairs])
+        second = np.concatenate([c.locate(self.table.X[own])[0] for c, own in pairs])
+        errors = self.y[rows] - [held_out[rows], second - self.median]
+        # The largest are pulled in, so that a few hard rows do not speak for all.
+        sizes = np.abs(errors).mean(axis=0)
+        errors /= np.maximum(sizes, np.quantile(sizes, UNCLIPPED_SHARE)).clip(1e-300)
+        apart, whole = np.square(errors[0] - errors[1]) / 2, np.square(errors).mean(axis=0)
+        if not whole.any():
+            return 1.0
+        share = apart.sum() / whole.sum()
+        doubt = np.sqrt(np.square(apart - share * whole).sum()) / whole.sum()
+        return float(np.sqrt(1 - np.clip(share - doubt, 0, 1) * (1 - 1 / len(by_fold))))
 
 
 def with_extra(table: TrainingRows, values: np.ndarray, direction: int = 0) -> TrainingRows:

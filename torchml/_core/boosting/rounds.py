@@ -3,10 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
+from operator import methodcaller
 from typing import NamedTuple
 
 import numpy as np
 
+from torchml._core.boosting.folds import CrossFold
 from torchml._core.boosting.sums import TreeSum
 from torchml._core.threads import Cancellation, thread_map
 from torchml._core.trees.grow import grow
@@ -14,14 +17,16 @@ from torchml._core.trees.kernels import criterion
 from torchml._core.trees.nodes import Nodes
 from torchml._core.trees.presort import SortedRows
 from torchml._core.trees.rules import Rules
-from torchml._core.validation.folds import MOST_HELD_OUT, Fold, at_most
+from torchml._core.validation.folds import MOST_HELD_OUT, at_most
 
-ROUNDS_AT_ONCE = 10  # between looks at the held-out rows
+ROUNDS_AT_ONCE = 12  # between looks at the held-out rows
+TREES_AT_ONCE = 4
 UNCLIPPED_SHARE = 0.9  # of the held-out residuals, which pull in proportion to their size
 PRIOR_ROWS = 1.0
 LEAST_GAIN = 0.002  # of the loss, over the rounds that are waited for
 USUAL_SHARE, MOST_DRAWS = 0.7, 200_000  # of the rows, for one tree
 FEWEST_FOR_THREADS = 20_000  # rows of one tree
+_ROOT = np.zeros(1, np.int32)
 
 
 @dataclass(frozen=True)
@@ -79,7 +84,7 @@ class _Member:
         self,
         sample: SortedRows,
         y: np.ndarray,
-        fold: Fold,
+        fold: CrossFold,
         judges: np.ndarray,
         schedule: Schedule,
         random: np.random.Generator,
@@ -90,39 +95,53 @@ class _Member:
         weights = np.ones(len(y)) if sample.weights is None else sample.weights
         self.weights, self.shares = weights * counts, weights[judges]
         self.residuals, self.judges = y.copy(), judges.astype(np.int32)
-        self.rules, self.routes = schedule.rules(self.sample), np.empty(len(fold.fitted), np.uint32)
+        self.rules, directions = schedule.rules(self.sample), sample.features["direction"]
+        self.directions = directions if directions.any() else None
         self.row_share = schedule.row_share or min(USUAL_SHARE, MOST_DRAWS / len(fold.fitted))
         self.rounds: list[_Round] = []
 
     def advance(
-        self, count: int, limit: float, n_threads: int, poll: Callable[[], None]
+        self, count: int, limit: float, batch: int, n_threads: int, cancellation: Cancellation
     ) -> list[float]:
-        """Add so many trees, and return what each gained on the held-out rows."""
-        sample, gains = self.sample, []
-        if self.row_share * len(sample.rows) < FEWEST_FOR_THREADS:
-            n_threads = 1
-        for seed in self.random.integers(2**63, size=count).tolist():
-            poll()
-            rows, pulls = criterion.draw_rows(
-                sample.rows, self.residuals, limit, self.row_share, seed, self.routes
-            )
-            weights = None if sample.weights is None else self.weights.take(rows)
-            drawn = sample.select(self.routes, rows, pulls, weights)
-            rules = self.rules[len(self.rounds) % len(self.rules)]
-            nodes, _ = grow(drawn, rules, seed, poll, n_threads)
-            leaves = nodes.router.leaves(sample.X, _ROOT).ravel()
-            steps, weights = criterion.leaf_steps(
-                leaves, self.residuals, self.weights, limit, PRIOR_ROWS, len(nodes)
-            )
-            steps = _within_constraints(nodes, steps, weights, sample.features["direction"])
-            steps *= self.schedule.learning_rate
-            pulls = criterion.take_steps(
-                leaves, steps, self.residuals, self.judges, self.shares, limit
-            )
-            gains.append((steps * pulls).sum())
-            # `replace` drops the router and links.
-            self.rounds.append(_Round(replace(nodes), steps, weights, pulls))
+        """Add so many trees, and return what each gained on the held-out rows.
+
+        The trees of a batch choose their splits side by side, from the same residuals. Each then
+        takes its steps from the residuals that the one before it left.
+        """
+        seeds = enumerate(self.random.integers(2**63, size=count).tolist(), len(self.rounds))
+        is_large = self.row_share * len(self.sample.rows) >= FEWEST_FOR_THREADS
+        threads_each = max(n_threads // batch, 1) if is_large else 1
+        split = partial(self._split, limit=limit, n_threads=threads_each, poll=cancellation.poll)
+        gains = []
+        while jobs := list(islice(seeds, batch)):
+            gains += [self._step(*tree, limit) for tree in thread_map(split, jobs, n_threads)]
         return gains
+
+    def _split(
+        self, job: tuple[int, int], limit: float, n_threads: int, poll: Callable[[], None]
+    ) -> tuple[Nodes, np.ndarray]:
+        """Grow the tree with this number and seed. Return it, and every row's leaf."""
+        poll()
+        sample, (number, seed) = self.sample, job
+        routes, rows, pulls = criterion.draw_rows(
+            sample.rows, self.residuals, limit, self.row_share, seed
+        )
+        weights = None if sample.weights is None else self.weights.take(rows)
+        drawn = sample.select(routes, rows, pulls, weights)
+        nodes, _ = grow(drawn, self.rules[number % len(self.rules)], seed, poll, n_threads)
+        return nodes, nodes.router.leaves(sample.X, _ROOT).ravel()
+
+    def _step(self, nodes: Nodes, leaves: np.ndarray, limit: float) -> float:
+        steps, weights = criterion.leaf_steps(
+            leaves, self.residuals, self.weights, limit, PRIOR_ROWS, len(nodes)
+        )
+        if self.directions is not None:
+            steps = nodes.constrain(steps, nodes.add_up(weights), self.directions)
+        steps *= self.schedule.learning_rate
+        pulls = criterion.take_steps(leaves, steps, self.residuals, self.judges, self.shares, limit)
+        # `replace` drops the router and links.
+        self.rounds.append(_Round(replace(nodes), steps, weights, pulls))
+        return (steps * pulls).sum()
 
     def finish(self, n_rounds: int) -> tuple[TreeSum, np.ndarray]:
         """Return the sum of the first trees, and each feature's gain on the held-out rows.
@@ -139,13 +158,10 @@ class _Member:
         return TreeSum(nodes, steps), by_feature
 
 
-_ROOT = np.zeros(1, np.int32)
-
-
 def boost(
     sample: SortedRows,
     y: np.ndarray,
-    folds: Sequence[Fold],
+    folds: Sequence[CrossFold],
     schedule: Schedule,
     random: np.random.Generator,
     n_threads: int,
@@ -180,20 +196,17 @@ def _run(
 ) -> int:
     """Grow the members in step, and return how many of their rounds to keep."""
     shares = np.concatenate([member.shares for member in members])
+    # Few members of many rows would leave cores idle. The batch must not depend on how many.
+    is_large = len(members[0].sample.rows) >= FEWEST_FOR_THREADS
+    batch = max(TREES_AT_ONCE // len(members), 1) if is_large else 1
+    threads_each = -(-n_threads // len(members))
     gains = np.zeros(1)  # so far, after each round, as a share of the loss at the time
     while (left := schedule.most_rounds + 1 - len(gains)) and not schedule.has_stalled(gains):
         residuals = np.concatenate([member.residuals[member.judges] for member in members])
         if (limit := _limit_for(residuals)) < 1e-100:
             break
-        count, threads_each = min(left, ROUNDS_AT_ONCE), -(-n_threads // len(members))
-        cancellation = Cancellation()
-        advance = partial(
-            _Member.advance,
-            count=count,
-            limit=limit,
-            n_threads=threads_each,
-            poll=cancellation.poll,
-        )
+        count, cancellation = min(left, ROUNDS_AT_ONCE), Cancellation()
+        advance = methodcaller("advance", count, limit, batch, threads_each, cancellation)
         found = thread_map(advance, members, n_threads, cancellation)
         loss = (shares * np.square(residuals.clip(-limit, limit))).sum() / 2
         gains = np.append(gains, gains[-1] + np.sum(found, axis=0).cumsum() / loss)
@@ -206,9 +219,3 @@ def _limit_for(residuals: np.ndarray) -> float:
     sizes = np.abs(residuals[residuals != 0])
     rank = int(UNCLIPPED_SHARE * (len(sizes) - 1))
     return float(np.partition(sizes, rank)[rank]) if len(sizes) else 0.0
-
-
-def _within_constraints(
-    nodes: Nodes, steps: np.ndarray, weights: np.ndarray, directions: np.ndarray
-) -> np.ndarray:
-    return nodes.constrain(steps, nodes.add_up(weights), directions) if directions.any() else steps

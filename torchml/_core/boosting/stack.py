@@ -20,6 +20,43 @@ from torchml._core.trees.forest import Forest
 MOST_WEIGHT = 2
 
 
+class Centre(NamedTuple):
+    """A typical target, plus a share of the trend's distance from that, plus boosted trees."""
+
+    mean: float
+    trend: Trend | None
+    trend_weight: float
+    boosted: TreeSum | None  # which sees the trend as a feature, if there is one
+
+    def locate(self, X: Features) -> tuple[np.ndarray, Features]:
+        """Return each row's centre, and the features that the boosted trees see."""
+        centre = np.full(X.shape[0], self.mean)
+        if self.trend is not None:
+            trend = self.trend.predict(X)
+            centre += self.trend_weight * (trend - self.mean)
+            X = with_feature(X, trend)
+        return centre if self.boosted is None else centre + self.boosted.predict(X), X
+
+    def export(self) -> dict[str, Any]:
+        return self._asdict() | {
+            "trend": self.trend and self.trend.export(),
+            "boosted": self.boosted and self.boosted.export(),
+        }
+
+    @classmethod
+    def restore(cls, saved: dict[str, Any], category_counts: np.ndarray) -> "Centre":
+        mean, weight = fetch(saved, "mean", float), fetch(saved, "trend_weight", float)
+        if not (0 <= weight <= 2 * MOST_WEIGHT and abs(mean) < HUGE):
+            raise ValueError("the weights of the stack are out of range")
+        trend = boosted = None
+        if saved["trend"] is not None:
+            trend = Trend.restore(saved["trend"], len(category_counts))
+            category_counts = np.append(category_counts, 0)
+        if saved["boosted"] is not None:
+            boosted = TreeSum.restore(saved["boosted"], category_counts)
+        return cls(mean, trend, weight, boosted)
+
+
 class Member(NamedTuple):
     """One forest of a stack, and its part there."""
 
@@ -30,7 +67,7 @@ class Member(NamedTuple):
         AveragedTrees | None
     )  # if its trees' quantiles are averaged, and not their rows pooled
     size: int = LEAVES  # of the nodes that it predicts from in the blend
-    centre_weight: float = 0.0  # of its mean, in the centre
+    centre_weight: float = 0.0  # of its mean, in the centre; only files before format 3 have any
     blend_weight: float = 0.0  # of its quantiles, in the blend
 
     def export(self) -> dict[str, Any]:
@@ -67,36 +104,24 @@ class Places(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Stack:
-    """The centre is the `mean`, plus shares of the trend and of forests, plus the boosted trees.
+    """A centre, and forests. The last two learn from the residuals, and from the targets."""
 
-    The last two members learn the spread: from the residuals, and from the targets themselves.
-    """
-
-    trend: Trend | None
-    trend_weight: float
-    boosted: TreeSum | None  # which sees the trend as a feature, if there is one
-    mean: float
+    centre: Centre
     members: list[Member]  # those that see the centre come after all that move it
     limits: np.ndarray  # the least and the most target
     scale: float  # a power of two on y and all the above, which keeps squares and sums in range
 
     def locate(self, X: Features, among: Sequence[np.ndarray] = ()) -> Places:
         """Trees that are left out in the leaves `among`, by member, are left out again."""
-        inputs: dict[str | None, Features] = {None: X, "trend": X}
-        centre, leaves = np.full(X.shape[0], self.mean), []
-        if self.trend is not None:
-            trend = self.trend.predict(X)
-            inputs["trend"] = with_feature(X, trend)
-            centre += self.trend_weight * (trend - self.mean)
-        if self.boosted is not None:
-            centre += self.boosted.predict(inputs["trend"])
+        centre, with_trend = self.centre.locate(X)
+        inputs, leaves = {None: X, "trend": with_trend}, []
         for i, member in enumerate(self.members):
             if member.extra not in inputs:
                 inputs[member.extra] = with_feature(X, centre)
             found = member.forest.locate(inputs[member.extra])
             leaves.append(np.where(among[i] < 0, among[i], found) if among else found)
             if member.centre_weight:
-                origin = 0 if member.on_residuals else self.mean
+                origin = 0 if member.on_residuals else self.centre.mean
                 means = member.forest.means(leaves[-1], 0)
                 centre = centre + member.centre_weight * (means - origin)
         return Places(leaves, centre)
@@ -135,35 +160,30 @@ class Stack:
         return Clipped(Shifted(places.centre, found), self.limits) if member.on_residuals else found
 
     def export(self) -> dict[str, Any]:
-        return {
-            **{name: getattr(self, name) for name in ("trend_weight", "mean", "limits", "scale")},
-            "trend": self.trend and self.trend.export(),
-            "boosted": self.boosted and self.boosted.export(),
-            "members": [member.export() for member in self.members],
+        members = [member.export() for member in self.members]
+        return self.centre.export() | {
+            "members": members,
+            "limits": self.limits,
+            "scale": self.scale,
         }
 
     @classmethod
     def restore(cls, saved: dict[str, Any], category_counts: np.ndarray) -> "Stack":
+        centre = Centre.restore(saved, category_counts)
         members = [Member.restore(member, category_counts) for member in saved["members"]]
-        weight, mean, scale = (fetch(saved, n, float) for n in ("trend_weight", "mean", "scale"))
-        limits = fetch_within(saved, "limits", (2,), -HUGE, HUGE)
+        limits, scale = (
+            fetch_within(saved, "limits", (2,), -HUGE, HUGE),
+            fetch(saved, "scale", float),
+        )
         if not (
-            0 <= weight <= 2 * MOST_WEIGHT
-            and abs(mean) < HUGE
-            and 0 < scale < np.inf
+            0 < scale < np.inf
             and float(np.abs(limits).max()) / scale < np.inf
             and any(member.blend_weight for member in members)
         ):
             raise ValueError("the weights of the stack are out of range")
-        trend = boosted = None
-        if saved["trend"] is not None:
-            trend = Trend.restore(saved["trend"], len(category_counts))
-            category_counts = np.append(category_counts, 0)
-        elif any(member.extra == "trend" for member in members):
+        if centre.trend is None and any(member.extra == "trend" for member in members):
             raise ValueError("the stack lacks its trend")
-        if saved["boosted"] is not None:
-            boosted = TreeSum.restore(saved["boosted"], category_counts)
-        return cls(trend, weight, boosted, mean, members, limits, scale)
+        return cls(centre, members, limits, scale)
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,6 +8,7 @@ import numpy as np
 
 from torchml._core.boosting.averaged import AveragedTrees
 from torchml._core.boosting.centre import CentreFitter, CrossFitted, with_extra
+from torchml._core.boosting.folds import CrossFold, cross_folds
 from torchml._core.boosting.plans import Plan, Recipe
 from torchml._core.boosting.stack import Member, Places, Stack, Stacks
 from torchml._core.learner import LEAVES
@@ -19,10 +20,9 @@ from torchml._core.trees.forest import Forest
 from torchml._core.trees.kernels import criterion
 from torchml._core.trees.rules import UNLIMITED, Rules
 from torchml._core.trees.training import TrainingRows
-from torchml._core.validation.folds import N_FOLDS, Fold, assign_folds, at_most
+from torchml._core.validation.folds import at_most
 from torchml._core.validation.trials import Trial
 
-MOST_IN_FOLD = 35_000  # rows
 JUDGED_LEVELS = np.array([0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95])
 JUDGING_ROWS = 5000
 # Sizes that spare small leaves, so that a rare group with a spread of its own keeps it.
@@ -47,39 +47,30 @@ class Stacker:
 
     def fit(self, table: TrainingRows, rows: np.ndarray) -> Stacks:
         """Fit a stack to each output, on some rows of a table."""
-        return self.cross_fit(table, rows)[0]
+        folds = cross_folds(table, rows, self.plan.rows_boosted, self.random)
+        return self.cross_fit(table, rows, folds)[0]
 
-    def cross_fit(self, table: TrainingRows, rows: np.ndarray) -> tuple[Stacks, list[Trial]]:
+    def cross_fit(
+        self, table: TrainingRows, rows: np.ndarray, folds: Sequence[CrossFold]
+    ) -> tuple[Stacks, list[Trial]]:
         """Return also the trials that come free: each fold with the parts that did not see it."""
         own = _some_rows(table, rows)
-        folds = self._draw_folds(own)
         known = np.sort(np.concatenate([f.held_out for f in folds] or [np.arange(len(rows))]))
         outputs = [self._fit_output(own, y, folds, known) for y in own.y.T]
-        gains = np.sum([output.centre.gains for output in outputs], axis=0)
         whole = Stacks(
-            [_without_out_of_bag(output.stack) for output in outputs],
-            gains,
+            [_finished(*output) for output in outputs],
+            np.sum([output.centre.gains for output in outputs], axis=0),
             max(output.centre.n_rounds for output in outputs),
         )
         trials: list[Trial] = []
         for i, fold in enumerate(folds):
-            stacks = [replace(stack, **centre.by_fold[i]._asdict()) for stack, centre in outputs]
-            learner = replace(whole, stacks=stacks)
-            trials.append(CrossFitTrial(learner, table, rows[known], rows[fold.held_out]))
+            stacks = [replace(stack, centre=centre.by_fold[i]) for stack, centre in outputs]
+            learner, places = replace(whole, stacks=stacks), known.searchsorted(fold.held_out)
+            trials.append(CrossFitTrial(learner, table, rows[fold.held_out], places))
         return whole, trials
 
-    def _draw_folds(self, table: TrainingRows) -> list[Fold]:
-        """Hold out each fifth in turn. A larger table needs fewer folds, and smaller ones."""
-        rows = np.arange(len(table.y))
-        units = rows if table.clusters is None else table.clusters
-        if (n_folds := min(max(N_FOLDS, len(rows) // MOST_IN_FOLD), units.max() + 1)) < 2:
-            return []
-        folds = assign_folds(units, n_folds, self.random)
-        wanted = min(-(-self.plan.rows_boosted // len(rows)), n_folds)
-        return [Fold(rows[folds != fold], rows[folds == fold]) for fold in range(wanted)]
-
     def _fit_output(
-        self, table: TrainingRows, y: np.ndarray, folds: Sequence[Fold], known: np.ndarray
+        self, table: TrainingRows, y: np.ndarray, folds: Sequence[CrossFold], known: np.ndarray
     ) -> Output:
         """`known` are the rows that have a held-out centre, from which the spread is learnt."""
         plan, scale = self.plan, criterion.scale_for(np.abs(y).max())
@@ -97,7 +88,7 @@ class Stacker:
             self._grow(recipe, tables[recipe.extra], y - held_out if recipe.on_residuals else y)
             for recipe in plan.recipes_for(table)
         ]
-        stack = Stack(*centre.whole, median, members, limits, scale)
+        stack = Stack(centre.whole, members, limits, scale)
         judges = at_most(np.arange(len(y)), JUDGING_ROWS, self.random)
         places = Places([m.forest.out_of_bag_leaves(judges) for m in members], held_out[judges])
         *others, residuals, targets = _blended(stack, places, y[judges], shares[judges])
@@ -126,10 +117,9 @@ class CrossFitTrial(Trial):
     learner: Stacks
 
     def __init__(
-        self, learner: Stacks, table: TrainingRows, known: np.ndarray, fold: np.ndarray
+        self, learner: Stacks, table: TrainingRows, fold: np.ndarray, places: np.ndarray
     ) -> None:
-        """`known` are the rows of the table that the forests were grown on."""
-        places = known.argsort()[np.sort(known).searchsorted(fold := np.sort(fold))]
+        """`places` are those of the fold's rows among the rows that the forests were grown on."""
         self.learner, self.table, self._fold = learner, table, fold
         self._leaves = [
             [member.forest.out_of_bag_leaves(places) for member in stack.members]
@@ -163,10 +153,13 @@ def _some_rows(table: TrainingRows, rows: np.ndarray) -> TrainingRows:
     )
 
 
-def _without_out_of_bag(stack: Stack) -> Stack:
+def _finished(stack: Stack, centre: CrossFitted) -> Stack:
+    """Drop what only trials need, and narrow the residuals to those of the averaged centre."""
     members = []
     for member in stack.members:
         forest = member.forest.without_out_of_bag()
+        if member.on_residuals:
+            forest = replace(forest, y=forest.y * centre.narrowing)
         averaged = member.averaged and AveragedTrees(forest, member.averaged.directions)
         members.append(member._replace(forest=forest, averaged=averaged))
     return replace(stack, members=members)

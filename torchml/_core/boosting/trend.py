@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from torchml._core import Features
+from torchml._core.boosting.folds import CrossFold
 from torchml._core.saved import HUGE, fetch_array
 from torchml._core.trees.training import TrainingRows
-from torchml._core.validation.folds import Fold, at_most
+from torchml._core.validation.folds import at_most
 
 MOST_SPARSE_COLUMNS = 256
 # Of a column; the rarer ones share the intercept. A short table can afford more of them.
@@ -92,7 +93,7 @@ def fit_trends(
     table: TrainingRows,
     y: np.ndarray,
     weights: np.ndarray,
-    folds: Sequence[Fold],
+    folds: Sequence[CrossFold],
     random: np.random.Generator,
 ) -> tuple[list[Trend], np.ndarray]:
     """Return a ridge fit without each fold, and each row's value in a fit that left it out.

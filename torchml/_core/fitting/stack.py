@@ -1,10 +1,12 @@
 """Fit a boosted stack, and calibrate it."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
+from torchml._core.boosting.folds import cross_folds
 from torchml._core.boosting.plans import Plan
 from torchml._core.boosting.stack import Stacks
 from torchml._core.boosting.stacking import Stacker
@@ -30,9 +32,21 @@ def fit_stacks(
     features = choose_encoding(
         encoder, ForestPlan(partial(Rules.of, levels=(0.5,), min_leaf=3), None, draws, seed)
     )
-    encoded = encoder.encode(features, table.weighted)
-    stacks, trials = Stacker(plan, random, report).cross_fit(encoded, table.weighted)
-    run = partial(run_trials, encoder, features, Stacker(plan.for_trials(), random, report).fit)
-    if features:  # a held-out row's target would reach the trees through its category's statistics
+    rows, stacker = table.weighted, Stacker(plan, random, report)
+    encoded, folds = (
+        encoder.encode(features, rows),
+        cross_folds(table, rows, plan.rows_boosted, random),
+    )
+    run = partial(run_trials, encoder, features, replace(stacker, plan=plan.for_trials()).fit)
+    # A held-out row's target would reach the trees through the statistics of its category. So one
+    # fold is kept out of those, if it is large enough to calibrate on. If not, more fits are needed.
+    if not features:
+        stacks, trials = stacker.cross_fit(table, rows, folds)
+    elif folds and len(folds[0].held_out) >= TRIAL_ROWS:
+        without = encoder.encode(features, np.delete(rows, folds[0].held_out))
+        stacks, (first, *_) = stacker.cross_fit(without, rows, folds)
+        trials = [first]
+    else:
+        stacks = stacker.cross_fit(encoded, rows, folds)[0]
         trials = [*run(draw_folds(table, TRIAL_ROWS, random))]
     return Predictor(encoded.encoding, stacks, *calibrate(table, trials, run, SEARCH, random))

@@ -1,0 +1,39 @@
+"""The rows that each fit of a centre leaves out."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from torchml._core.trees.training import TrainingRows, renumbered
+from torchml._core.validation.folds import N_FOLDS
+
+MOST_IN_FOLD = 35_000  # rows
+SHARED_PART, MOST_SHARED = 8, 100  # one in so many units of a fold, and at most so many
+
+
+class CrossFold(NamedTuple):
+    """Places among the rows that a stack is fitted to."""
+
+    fitted: np.ndarray
+    held_out: np.ndarray
+    shared: np.ndarray  # a few of another fold's, which show how far two fits err alike
+
+
+def cross_folds(
+    table: TrainingRows, rows: np.ndarray, rows_boosted: int, random: np.random.Generator
+) -> list[CrossFold]:
+    """Hold out each fifth in turn. A larger table needs fewer folds, and smaller ones."""
+    places = np.arange(len(rows))
+    units = places if table.clusters is None else renumbered(table.clusters, rows)
+    n_units = int(units.max()) + 1
+    if (n_folds := min(max(N_FOLDS, len(rows) // MOST_IN_FOLD), n_units)) < 2:
+        return []
+    lots = random.permutation(n_units).take(units)
+    folds, wanted = lots % n_folds, min(-(-rows_boosted // len(rows)), n_folds)
+    n_shared = min(n_units // n_folds // SHARED_PART, MOST_SHARED) if wanted > 1 else 0
+    # The next fit leaves these rows out too.
+    second = np.where((lots < n_shared * n_folds) & (folds < wanted), (folds + 1) % wanted, -1)
+    return [
+        CrossFold(places[(folds != i) & (second != i)], places[folds == i], places[second == i])
+        for i in range(wanted)
+    ]
