@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from torchml.conformal import ConformalRegressor
-from torchml.ensemble import AutoQuantileForest, RandomForestRegressor
+from torchml.ensemble import AutoQuantileForest, GradientBoostingRegressor, RandomForestRegressor
 from torchml.metrics import coverage, pinball_loss
 from torchml.tree import DecisionTreeRegressor, export_text
 
@@ -18,6 +18,7 @@ LEVELS = [0.1, 0.5, 0.9]
 DEFAULTS = {
     "tree": DecisionTreeRegressor,
     "forest": partial(RandomForestRegressor, random_state=0),
+    "booster": partial(GradientBoostingRegressor, random_state=0),
     "auto": partial(AutoQuantileForest, n_estimators=30, random_state=0),
 }
 PLAIN = {
@@ -31,7 +32,7 @@ def with_models(makers):
 
 
 defaults, plain_too = with_models(DEFAULTS), with_models(DEFAULTS | PLAIN)
-ensembles = with_models({name: DEFAULTS[name] for name in ("forest", "auto")})
+ensembles = with_models({name: DEFAULTS[name] for name in ("forest", "booster", "auto")})
 
 
 def depots(codes, **columns):

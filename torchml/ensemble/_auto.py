@@ -21,8 +21,8 @@ class AutoQuantileForest(StackedModel):
         The level that `predict` gives (0.5 if several) and the levels that `score` judges.
         Any others can be asked for without a refit.
     n_estimators : int, default=100
-        The number of trees in each forest. Boosting stops by itself, after at most ten times as
-        many rounds.
+        The number of trees in each forest. Boosting stops by itself, after at most seven times
+        as many rounds.
     monotonic_cst : sequence or dict, optional
         1, -1 or 0 for each column, or by column name: no quantile, mean or end of an interval
         falls (1) or rises (-1) with that column. The parts that cannot promise this are left out,

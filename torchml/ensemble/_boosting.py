@@ -22,18 +22,18 @@ class GradientBoostingRegressor(StackedModel):
     quantile : float or sequence of float, default=0.5
         The level that `predict` gives (0.5 if several) and the levels that `score` judges.
         Any others can be asked for without a refit.
-    n_estimators : int, default=1000
-        The most rounds of boosting. Each forest of pinball trees has a quarter as many trees, but
+    n_estimators : int, default=600
+        The most rounds of boosting. Each forest of pinball trees has a tenth as many trees, but
         from 10 to 50.
     learning_rate : float, default=0.1
         The share of each tree's step that is taken, above 0 and up to 1.
     max_depth : int, None or "auto", default="auto"
-        Of the boosted trees. "auto" grows with the rows: 4 for 300, and 9 for 300,000.
+        Of the boosted trees. "auto" grows with the rows: 4 for 300, and 11 for 300,000.
     min_samples_leaf : int or float, default=5
         The fewest rows in a leaf of a boosted tree, or their share of all rows.
     subsample : float or "auto", default="auto"
         The share of the rows that chooses a boosted tree's splits. "auto" is 0.7, but at most
-        200,000 rows. All rows set the values of its leaves.
+        100,000 rows. All rows set the values of its leaves.
     n_iter_no_change : int or None, default=20
         Boosting stops once so many rounds, and the last fifth of all, have hardly lowered the
         held-out loss, and goes back to the best round. None keeps all `n_estimators` rounds.
@@ -59,7 +59,7 @@ class GradientBoostingRegressor(StackedModel):
         self,
         *,
         quantile: float | Sequence[float] = 0.5,
-        n_estimators: int = 1000,
+        n_estimators: int = 600,
         learning_rate: float = 0.1,
         max_depth: int | str | None = "auto",
         min_samples_leaf: int | float = 5,

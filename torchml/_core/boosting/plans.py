@@ -7,7 +7,7 @@ from torchml._core.boosting.rounds import Schedule
 from torchml._core.trees.training import TrainingRows
 
 SPREAD_LEVELS = (0.1, 0.5, 0.9)
-ROUNDS_PER_TREE = 10  # that Auto may boost, for each tree of a forest
+ROUNDS_PER_TREE = 7  # that Auto may boost, for each tree of a forest
 TRIAL_SPEED, TRIAL_TREES = 3, 30
 
 
@@ -37,19 +37,18 @@ class Plan:
     recipes: tuple[Recipe, ...]  # the last two are of the residuals and of the targets
     n_trees: int  # in each forest
     most_draws: int  # for one tree of a forest; this bounds the size of the model
-    rows_boosted: int  # folds are boosted until their number times the table's rows is this
 
     @classmethod
     def of_booster(cls, schedule: Schedule) -> "Plan":
-        n_trees = min(max(schedule.most_rounds // 4, 10), 50)
-        return cls(schedule, None, (RESIDUALS, TARGETS), n_trees, 15_000, 150_000)
+        n_trees = min(max(schedule.most_rounds // 10, 10), 50)
+        return cls(schedule, None, (RESIDUALS, TARGETS), n_trees, 15_000)
 
     @classmethod
     def of_auto(cls, n_trees: int) -> "Plan":
         schedule = Schedule(ROUNDS_PER_TREE * n_trees)
         smoother = replace(schedule, random_thresholds=(False, True, True))
         recipes = (NEIGHBOURS, RESIDUALS, POOLED_TARGETS)
-        return cls(schedule, smoother, recipes, n_trees, 25_000, 250_000)
+        return cls(schedule, smoother, recipes, n_trees, 25_000)
 
     def recipes_for(self, table: TrainingRows) -> tuple[Recipe, ...]:
         return (RESIDUALS, TARGETS) if table.directions.any() else self.recipes

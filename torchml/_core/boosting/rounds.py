@@ -24,7 +24,8 @@ TREES_AT_ONCE = 4
 UNCLIPPED_SHARE = 0.9  # of the held-out residuals, which pull in proportion to their size
 PRIOR_ROWS = 1.0
 LEAST_GAIN = 0.002  # of the loss, over the rounds that are waited for
-USUAL_SHARE, MOST_DRAWS = 0.7, 200_000  # of the rows, for one tree
+USUAL_SHARE, MOST_DRAWS = 0.7, 100_000  # of the rows, for one tree
+USUAL_LEAF = 50  # rows, were a tree balanced; or the root of their number, if that is less
 FEWEST_FOR_THREADS = 20_000  # rows of one tree
 _ROOT = np.zeros(1, np.int32)
 
@@ -42,8 +43,12 @@ class Schedule:
     # The trees take turns. Exact thresholds find steps, and random ones make smooth slopes.
     random_thresholds: tuple[bool, ...] = (False, True)
 
+    def share_of(self, n_rows: int) -> float:
+        return self.row_share or min(USUAL_SHARE, MOST_DRAWS / n_rows)
+
     def rules(self, sample: SortedRows) -> list[Rules]:
-        depth = self.max_depth or max(round(np.log2(len(sample.rows)) / 2), 2)
+        n_drawn = max(self.share_of(len(sample.rows)) * len(sample.rows), 1)
+        depth = self.max_depth or round(np.log2(max(n_drawn / USUAL_LEAF, n_drawn**0.5, 4)))
         return [
             replace(
                 Rules.of(sample, None, self.min_leaf, 1.0 if is_random else 0.5, is_random),
@@ -97,7 +102,7 @@ class _Member:
         self.residuals, self.judges = y.copy(), judges.astype(np.int32)
         self.rules, directions = schedule.rules(self.sample), sample.features["direction"]
         self.directions = directions if directions.any() else None
-        self.row_share = schedule.row_share or min(USUAL_SHARE, MOST_DRAWS / len(fold.fitted))
+        self.row_share = schedule.share_of(len(fold.fitted))
         self.rounds: list[_Round] = []
 
     def advance(

@@ -47,7 +47,7 @@ class Stacker:
 
     def fit(self, table: TrainingRows, rows: np.ndarray) -> Stacks:
         """Fit a stack to each output, on some rows of a table."""
-        folds = cross_folds(table, rows, self.plan.rows_boosted, self.random)
+        folds = cross_folds(table, rows, self.random)
         return self.cross_fit(table, rows, folds)[0]
 
     def cross_fit(
@@ -147,7 +147,7 @@ def _some_rows(table: TrainingRows, rows: np.ndarray) -> TrainingRows:
         y=table.y[rows],
         weights=None if table.weights is None else table.weights[rows],
         clusters=table.clusters_of(rows),
-        unused=(*table.unused, *table.encoding.statistics),
+        # Beside their statistics, categories are still split into sets, for their interactions.
         encoding=NO_ENCODING,
         output_scales=None,
     )

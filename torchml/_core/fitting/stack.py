@@ -21,6 +21,7 @@ from torchml._core.validation.quantiles import QuantileSearch
 
 SEARCH = QuantileSearch([(-160, -640, -2560), (60, 250, 1000, 4000)])
 PILOT_DRAWS = 20_000
+AMPLE_ROWS = 1000  # for each category
 TRIAL_ROWS = 2400
 
 
@@ -28,18 +29,15 @@ def fit_stacks(
     table: TrainingRows, plan: Plan, seed: int, report: Callable[[int], object]
 ) -> Predictor[Stacks]:
     table, random = with_equal_outputs(table), np.random.default_rng(seed)
-    encoder, draws = CategoryEncoder(table, seed), min(PILOT_DRAWS / len(table.weighted), 1)
-    features = choose_encoding(
-        encoder, ForestPlan(partial(Rules.of, levels=(0.5,), min_leaf=3), None, draws, seed)
-    )
+    features = _choose_features(encoder := CategoryEncoder(table, seed))
     rows, stacker = table.weighted, Stacker(plan, random, report)
     encoded, folds = (
         encoder.encode(features, rows),
-        cross_folds(table, rows, plan.rows_boosted, random),
+        cross_folds(table, rows, random),
     )
     run = partial(run_trials, encoder, features, replace(stacker, plan=plan.for_trials()).fit)
     # A held-out row's target would reach the trees through the statistics of its category. So one
-    # fold is kept out of those, if it is large enough to calibrate on. If not, more fits are needed.
+    # fold is kept out of those, if it has rows enough to calibrate on. If not, it takes more fits.
     if not features:
         stacks, trials = stacker.cross_fit(table, rows, folds)
     elif folds and len(folds[0].held_out) >= TRIAL_ROWS:
@@ -50,3 +48,12 @@ def fit_stacks(
         stacks = stacker.cross_fit(encoded, rows, folds)[0]
         trials = [*run(draw_folds(table, TRIAL_ROWS, random))]
     return Predictor(encoded.encoding, stacks, *calibrate(table, trials, run, SEARCH, random))
+
+
+def _choose_features(encoder: CategoryEncoder) -> tuple[int, ...]:
+    """Return the features to add statistics of. Categories with ample rows need none."""
+    n_rows = len(encoder.table.weighted)
+    if n_rows >= AMPLE_ROWS * encoder.table.category_counts.max():
+        return ()
+    rules, draws = partial(Rules.of, levels=(0.5,), min_leaf=3), min(PILOT_DRAWS / n_rows, 1)
+    return choose_encoding(encoder, ForestPlan(rules, None, draws, encoder.seed))
