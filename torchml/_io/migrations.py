@@ -107,11 +107,20 @@ def _stack_2(stack: Fit) -> Fit:
     return {**stack, "members": members, "trend_weight": stack["pulls"]["trend"]}
 
 
-def _from_2(_name: str, fit: Fit) -> Fit:
+def _from_2(name: str, fit: Fit) -> Fit:
     fit = {**fit, "_header": {**fit["_header"], "outlook": None}}
     if "learner" in fit:
         fit |= {"as_of": None, "forecaster": None}
+    if name == "AutoQuantileForest":
+        stacks = list(map(_stack_3, fit["learner"]["stacks"]))
+        fit = fit | {"learner": {**fit["learner"], "stacks": stacks, "n_rounds": 0}}
     return fit
+
+
+def _stack_3(stack: Fit) -> Fit:
+    """Nothing was boosted, and every forest pooled the rows of its leaves."""
+    members = [{**member, "size": LEAVES, "directions": None} for member in stack["members"]]
+    return {**stack, "boosted": None, "members": members}
 
 
 _STEPS: list[Callable[[str, Fit], Fit]] = [_from_1, _from_2]

@@ -1,0 +1,60 @@
+"""Fit a boosted stack, and calibrate it."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from torchml._core.boosting.folds import cross_folds
+from torchml._core.boosting.plans import Plan
+from torchml._core.boosting.stacking import Stacker
+from torchml._core.fitting.categories import CategoryEncoder
+from torchml._core.fitting.common import draw_folds, run_trials, with_equal_outputs
+from torchml._core.fitting.forest import ForestPlan, choose_encoding
+from torchml._core.fitting.forward import Prepared, with_forecaster
+from torchml._core.predictor import Predictor
+from torchml._core.trees.rules import Rules
+from torchml._core.trees.training import TrainingRows
+from torchml._core.validation.calibrate import calibrate
+from torchml._core.validation.quantiles import QuantileSearch
+
+SEARCH = QuantileSearch([(-160, -640, -2560), (60, 250, 1000, 4000)])
+PILOT_DRAWS = 20_000
+AMPLE_ROWS = 1000  # for each category
+TRIAL_ROWS = 2400
+
+
+def fit_stacks(
+    table: TrainingRows, plan: Plan, seed: int, report: Callable[[int], object]
+) -> Prepared:
+    table, random = with_equal_outputs(table), np.random.default_rng(seed)
+    features = _choose_features(encoder := CategoryEncoder(table, seed))
+    rows, stacker = table.weighted, Stacker(plan, random, report)
+    encoded, folds = (
+        encoder.encode(features, rows),
+        cross_folds(table, rows, random),
+    )
+    run = partial(run_trials, encoder, features, replace(stacker, plan=plan.for_trials()).fit)
+    # A held-out row's target would reach the trees through the statistics of its category. So one
+    # fold is kept out of those, if it has rows enough to calibrate on. If not, it takes more fits.
+    if not features:
+        stacks, trials = stacker.cross_fit(table, rows, folds)
+    elif folds and len(folds[0].held_out) >= TRIAL_ROWS:
+        without = encoder.encode(features, np.delete(rows, folds[0].held_out))
+        stacks, (first, *_) = stacker.cross_fit(without, rows, folds)
+        trials = [first]
+    else:
+        stacks = stacker.cross_fit(encoded, rows, folds)[0]
+        trials = [*run(draw_folds(table, TRIAL_ROWS, random))]
+    predictor = Predictor(encoded.encoding, stacks, *calibrate(table, trials, run, SEARCH, random))
+    return with_forecaster(predictor, table, stacker.fit, stacker.fit)
+
+
+def _choose_features(encoder: CategoryEncoder) -> tuple[int, ...]:
+    """Return the features to add statistics of. Categories with ample rows need none."""
+    n_rows = len(encoder.table.weighted)
+    if n_rows >= AMPLE_ROWS * encoder.table.category_counts.max():
+        return ()
+    rules, draws = partial(Rules.of, levels=(0.5,), min_leaf=3), min(PILOT_DRAWS / n_rows, 1)
+    return choose_encoding(encoder, ForestPlan(rules, None, draws, encoder.seed))
