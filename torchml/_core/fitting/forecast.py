@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,67 +19,85 @@ from torchml._core.trees.training import TrainingRows
 from torchml._core.validation.folds import Fold
 from torchml._core.validation.selection import simplest_within_noise
 
-# A column names series if it leaves under the first share of the loss. Rows of a series have a
+# A column names series if it leaves under the first share of the loss. Other sets of rows have a
 # drift of their own if that leaves under the second.
 SERIES_SHARE, DRIFT_SHARE = 0.85, 0.99
-LINEAR_SHARE = 0.8  # a linear model is tried if it leaves under this share of the error
 DAMPINGS = (0.0, 0.5, 1.0)  # the share of a slope that goes on
 HALF_LIFE = 0.7  # of a row's weight in the learner, as a share of the history
 
 
+class Fits(NamedTuple):
+    """Three ways to learn what a baseline leaves, from the cheapest to the best."""
+
+    screen: Fit  # compares the forms
+    trial: Fit  # errs as the last will; it may be the same as the first
+    final: Fit
+
+
+class _Origin(NamedTuple):
+    """A forward fold: its earlier rows, and the features of its later ones."""
+
+    detrender: Detrender
+    X: np.ndarray
+
+    def forecast(self, form: Form, fit: Fit) -> np.ndarray:
+        """Return quantiles (DAMPINGS, rows, levels); NaN for a series that has no past."""
+        (detrender, X), member = self, _fit(self.detrender, form, fit)
+        ahead = horizons(detrender.timeline.times(X), detrender.end, detrender.span)
+        rest = member.rest(X)
+        found = np.array([member.baseline.apply(X, ahead * share, rest) for share in DAMPINGS])
+        found[:, detrender.series[0].find(X) < 0] = np.nan
+        return found
+
+
 def fit_members(
-    table: TrainingRows,
-    timeline: Timeline,
-    rows: np.ndarray,
-    folds: Sequence[Fold],
-    backtest: Backtest,
-    fits: tuple[Fit, Fit],
+    table: TrainingRows, rows: np.ndarray, folds: Sequence[Fold], backtest: Backtest, fits: Fits
 ) -> tuple[list[Member], np.ndarray]:
-    """Forecast a table's one output from its dated rows, with a full fit and a cheaper one.
-
-    Also return the quantiles that the cheaper fits gave the backtest; NaN for a new series.
-    """
-    dated = table.take(rows)
-    keys, forms = _plan(dated, timeline)
+    """Forecast a table's one output from its dated rows. Return the backtest's quantiles too."""
+    timeline = table.timeline
+    assert timeline is not None
+    keys = _find_series(dated := table.take(rows), timeline)
     whole = Detrender(dated, timeline, keys)
-    if whole.linear_terms[1] < LINEAR_SHARE:
-        forms.append("linear")
-    found = np.concatenate(
-        [_try(table, timeline, keys, forms, fold, fits[1]) for fold in folds], axis=2
-    )
+    origins = [
+        _Origin(Detrender(table.take(fitted), timeline, keys), table.X[held_out])
+        for fitted, held_out in folds
+    ]
+
+    def forecast(forms: Sequence[Form], fit: Fit) -> np.ndarray:
+        return np.array([np.hstack([o.forecast(form, fit) for o in origins]) for form in forms])
+
+    found = forecast(whole.forms, fits.screen)
     is_known = ~np.isnan(found[0, 0, :, 0])
-    chosen: tuple[int, ...] = (0,)
-    damping = 0
+    chosen, damping = [0], 0
     if is_known.any():
-        held_out = np.concatenate([fold.held_out for fold in folds])[is_known]
-        sizes = whole._sizes(whole.y)[whole.series[0].find(table.X[held_out])]
+        X = np.concatenate([origin.X for origin in origins])[is_known]
+        sizes = whole.sizes[whole.series[0].find(X)]
         chosen, damping = _choose(found[:, :, is_known], backtest.take(is_known), sizes)
-    members = [_fit(whole, forms[i], fits[0], DAMPINGS[damping]) for i in chosen]
-    return members, (found[list(chosen), damping] / len(chosen)).sum(axis=0)
+    forms = [whole.forms[i] for i in chosen]
+    found = found[chosen] if fits.trial is fits.screen else forecast(forms, fits.trial)
+    members = [_fit(whole, form, fits.final, DAMPINGS[damping]) for form in forms]
+    return members, (found[:, damping] / len(forms)).sum(axis=0)
 
 
-def _plan(table: TrainingRows, timeline: Timeline) -> tuple[list[tuple[int, ...]], list[Form]]:
-    """Return the keys for a `Detrender`, and the forms that the targets allow."""
+def _find_series(table: TrainingRows, timeline: Timeline) -> list[tuple[int, ...]]:
+    """Return the keys for a `Detrender`."""
     y, clocks = table.y[:, 0], timeline.clocks(table.X, table.category_counts == 0)
-    forms: list[Form] = ["additive"]
-    if y.min() >= 0 and y.max() > 0:
-        forms.append("multiplicative")
     # A trend must not switch along a constrained feature.
     free = np.setdiff1d(np.flatnonzero(table.directions == 0), [*clocks, *table.unused]).tolist()
     search = SeriesSearch(table, timeline.times(table.X), free)
-    with np.errstate(over="ignore"):
-        sizes = np.abs(y[y != 0])
-        unit = np.quantile(sizes, 0.05) if len(sizes) else 1.0
+    with np.errstate(over="ignore"):  # like a logarithm, so that small series count too
+        unit = np.quantile(np.abs(y[y != 0]), 0.05) if y.any() else 1.0
         compressed = np.arcsinh((y / unit).clip(-1e300, 1e300))
     key: tuple[int, ...] = ()
     columns = [feature for feature in free if feature not in timeline.calendar]
     while len(key) < MOST_COLUMNS and (
-        longer := search.extend(compressed, [key], columns, SERIES_SHARE)
+        more := search.extend(compressed, [key], columns, SERIES_SHARE)
     ):
-        key = longer
-    unexplained = Detrender(table, timeline, [key]).fit(forms[-1]).unexplained
-    other = search.extend(unexplained, list({(), key}), free, DRIFT_SHARE)
-    return [key] if other is None or other == key else [key, other], forms
+        key = more
+    detrender = Detrender(table, timeline, [key])
+    unexplained = detrender.fit("multiplicative" if detrender.is_amount else "additive").unexplained
+    other = search.extend(unexplained, sorted({(), key}), free, DRIFT_SHARE)
+    return [key] if other is None or other == key else [key, other]
 
 
 def _fit(detrender: Detrender, form: Form, fit: Fit, damping: float = 1.0) -> Member:
@@ -90,35 +109,12 @@ def _fit(detrender: Detrender, form: Form, fit: Fit, damping: float = 1.0) -> Me
     return Member(replace(baseline, trends=trends), learner)
 
 
-def _try(
-    table: TrainingRows,
-    timeline: Timeline,
-    keys: list[tuple[int, ...]],
-    forms: list[Form],
-    fold: Fold,
-    fit: Fit,
-) -> np.ndarray:
-    """Return the quantiles (forms, DAMPINGS, rows, levels) of a fold's held-out rows."""
-    detrender, X = Detrender(table.take(fold.fitted), timeline, keys), table.X[fold.held_out]
-    ahead = horizons(timeline.times(X), detrender.end, detrender.span)
-    found = np.empty((len(forms), len(DAMPINGS), len(X), len(FORWARD_LEVELS)))
-    for own, form in zip(found, forms, strict=True):
-        member = _fit(detrender, form, fit)
-        rest = member.rest(X)
-        own[:] = [member.baseline.apply(X, ahead * damping, rest) for damping in DAMPINGS]
-    found[:, :, detrender.series[0].find(X) < 0] = np.nan
-    return found
-
-
 @np.errstate(all="ignore")
-def _choose(
-    found: np.ndarray, backtest: Backtest, sizes: np.ndarray
-) -> tuple[tuple[int, ...], int]:
+def _choose(found: np.ndarray, backtest: Backtest, sizes: np.ndarray) -> tuple[list[int], int]:
     """Return the one or two forms to average, and the damping. All series count alike."""
     forms = range(len(found))
-    options = [*combinations(forms, 2), *combinations(forms, 1)]
+    options = [list(option) for n in (1, 2) for option in combinations(forms, n)]
     y, found = backtest.y[:, 0] / sizes, found / sizes[:, None]
-    losses = np.array([row_losses(y, found[list(o)].mean(axis=0), FORWARD_LEVELS) for o in options])
-    best = simplest_within_noise(losses.reshape(-1, len(y)), backtest, n_errors=0)
-    option = best // len(DAMPINGS)
-    return options[option], simplest_within_noise(losses[option], backtest, 1)
+    losses = np.array([row_losses(y, found[own].mean(axis=0), FORWARD_LEVELS) for own in options])
+    best = simplest_within_noise(losses.reshape(-1, len(y)), backtest, n_errors=0) // len(DAMPINGS)
+    return options[best], simplest_within_noise(losses[best], backtest)

@@ -8,10 +8,12 @@ import numpy as np
 
 from torchml._core.fitting.categories import CategoryEncoder
 from torchml._core.fitting.common import (
+    Fit,
     draw_folds,
     run_trials,
     with_equal_outputs,
 )
+from torchml._core.fitting.forecast import Fits
 from torchml._core.fitting.forward import Prepared, with_forecaster, with_refits
 from torchml._core.fitting.monotonic import constrain
 from torchml._core.learner import ALL_ROWS, LEAVES
@@ -32,7 +34,7 @@ AUTO_LEAF = 2  # rows; larger nodes then stand in for the leaves, as held-out lo
 LADDERS = ((-10, -40, -160, -640, -2560), (15, 60, 250, 1000, 4000))
 MEAN_SIZES = by_simplicity((LEAVES, *LADDERS[0], ALL_ROWS), spare_leaves=True)
 
-FORECAST_TREES, FORECAST_LEAF = 50, 8
+FORECAST_LEAF, FORECAST_DRAWS = 5, 0.5
 JUDGING_ROWS = 4000
 TRIAL_TREES = 50  # fewer are noisier than the whole forest, and would widen its intervals
 PILOT_TREES, PILOT_ROWS, PILOT_LADDER = 16, 2000, (10, 100)
@@ -66,6 +68,17 @@ class ForestPlan:
             trees = grow_forest(replace(bagging, draws=1.0), pilot, table.n_threads)
             bagged = replace(forest, trees=Bagged.join(trees))
         return constrain(forest, bagged, table, rows, plain_level(self.levels), self.seed)
+
+    def for_forecasts(self, n_trees: int) -> Fit:
+        """Return a way to grow lighter trees. A forecast's error is mostly drift, not detail."""
+
+        def rules_for(sample: SortedRows) -> Rules:
+            rules = self.rules_for(sample)
+            leaf = min(max(len(sample.rows) // 100, AUTO_LEAF), FORECAST_LEAF)
+            return replace(rules, min_leaf=leaf, min_split=max(rules.min_split, 2 * leaf))
+
+        draws = self.draws and min(self.draws, FORECAST_DRAWS)
+        return partial(replace(self, rules_for=rules_for, draws=draws).grow, range(n_trees))
 
     @property
     def leaves_rows_out(self) -> bool:
@@ -125,20 +138,12 @@ def fit_forest(
     )
     if (calibration := predictor.calibration) is None:
         return with_refits(predictor, table, run), LEAVES
-    later = replace(plan, rules_for=partial(_with_forecast_leaves, plan.rules_for))
-    fits = (
-        partial(later.grow, range(min(n_trees, most)))
-        for most in (max(n_trees // 2, FORECAST_TREES), PILOT_TREES)
-    )
-    prepared = with_forecaster(predictor, table, *fits)
+    small = plan.for_forecasts(min(n_trees, PILOT_TREES))
+    fits = Fits(small, small, plan.for_forecasts(min(n_trees, max(n_trees // 2, TRIAL_TREES))))
+    prepared = with_forecaster(predictor, table, fits)
     if level is None:
         return prepared, _choose_mean_size(HeldOut.of(table, trials).at_most(MOST_HELD_OUT, random))
     return prepared, int(calibration.sizes[0, calibration.anchor])
-
-
-def _with_forecast_leaves(rules_for: Callable[[SortedRows], Rules], sample: SortedRows) -> Rules:
-    rules, leaf = rules_for(sample), min(max(len(sample.rows) // 100, AUTO_LEAF), FORECAST_LEAF)
-    return replace(rules, min_leaf=leaf, min_split=max(rules.min_split, 2 * leaf))
 
 
 def _judging_rows(table: TrainingRows, level: float | None) -> int:

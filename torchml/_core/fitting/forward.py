@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from torchml._core.fitting.common import Fit
-from torchml._core.fitting.forecast import fit_members
+from torchml._core.fitting.forecast import Fits, fit_members
 from torchml._core.forecast.calibrate import Backtest, measured, unmeasured_outlook
 from torchml._core.forecast.forecaster import AsOf, Forecaster
 from torchml._core.forecast.outlook import FORWARD_LEVELS, Outlook
@@ -66,19 +65,16 @@ def with_refits(predictor: Predictor[Any], table: TrainingRows, run: RunTrials) 
     return _prepare(predictor, table, measure, most)
 
 
-def with_forecaster(
-    predictor: Predictor[Any], table: TrainingRows, fit: Fit, fit_trial: Fit
-) -> Prepared:
+def with_forecaster(predictor: Predictor[Any], table: TrainingRows, fits: Fits) -> Prepared:
     """Give later rows learners of their own, on top of the trends of their series."""
 
     def measure(outlook: Outlook, forward: _Forward) -> Prepared:
-        assert table.timeline is not None
         rows, folds, backtest = forward
         members, tables = [], []
         for i in range(table.y.shape[1]):
             own = replace(table, y=table.y[:, [i]], output_scales=None)
             judged = replace(backtest, y=backtest.y[:, [i]])
-            found = fit_members(own, table.timeline, rows, folds, judged, (fit, fit_trial))
+            found = fit_members(own, rows, folds, judged, fits)
             members.append(found[0])
             tables.append(found[1])
         quantiles = np.stack(tables, axis=1)

@@ -11,6 +11,7 @@ from torchml._core.boosting.plans import Plan
 from torchml._core.boosting.stacking import Stacker
 from torchml._core.fitting.categories import CategoryEncoder
 from torchml._core.fitting.common import draw_folds, run_trials, with_equal_outputs
+from torchml._core.fitting.forecast import Fits
 from torchml._core.fitting.forest import ForestPlan, choose_encoding
 from torchml._core.fitting.forward import Prepared, with_forecaster
 from torchml._core.predictor import Predictor
@@ -21,6 +22,7 @@ from torchml._core.validation.quantiles import QuantileSearch
 
 SEARCH = QuantileSearch([(-160, -640, -2560), (60, 250, 1000, 4000)])
 PILOT_DRAWS = 20_000
+SCREEN_TREES = 10
 AMPLE_ROWS = 1000  # for each category
 TRIAL_ROWS = 2400
 
@@ -48,7 +50,10 @@ def fit_stacks(
         stacks = stacker.cross_fit(encoded, rows, folds)[0]
         trials = [*run(draw_folds(table, TRIAL_ROWS, random))]
     predictor = Predictor(encoded.encoding, stacks, *calibrate(table, trials, run, SEARCH, random))
-    return with_forecaster(predictor, table, stacker.fit, stacker.fit)
+    draws = min(PILOT_DRAWS / len(rows), 1)
+    screen = ForestPlan(partial(Rules.of, levels=None, min_leaf=1), None, draws, seed)
+    light = replace(stacker, plan=plan.for_trials()).fit
+    return with_forecaster(predictor, table, Fits(screen.for_forecasts(SCREEN_TREES), light, light))
 
 
 def _choose_features(encoder: CategoryEncoder) -> tuple[int, ...]:

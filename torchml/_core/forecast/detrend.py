@@ -1,7 +1,7 @@
 """Fit a baseline. Trends and the effects of features are told apart by fitting each in turn."""
 
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from torchml._core.forecast.outlook import horizons, span_of
 from torchml._core.forecast.series import Series
 from torchml._core.forecast.smoothing import Panel
 from torchml._core.forecast.timeline import Timeline
+from torchml._core.memo import Memo
 from torchml._core.robust import clip_wild, tempered
 from torchml._core.trees.bagging import Bagged, grow_forest
 from torchml._core.trees.forest import Forest
@@ -22,6 +23,7 @@ Form = Literal["additive", "multiplicative", "linear"]
 
 N_ROUNDS = 2
 PILOT_TREES, PILOT_LEAF, PILOT_DRAWS = 6, 20, 5000
+LINEAR_SHARE = 0.8  # a linear model is tried if it leaves under this share of the error
 MOST_TERMS, TERM_PENALTY = 64, 1e-3
 
 
@@ -45,6 +47,7 @@ class Detrender:
         self.table = replace(table, unused=(*table.unused, *clocks))
         self.timeline, self.end, self.span = timeline, float(times.max()), span_of(times)
         self.times, self.y = horizons(times, self.end, self.span), table.y[:, 0]
+        self.is_amount, self._fits = bool(self.y.min() >= 0 and self.y.any()), Memo()
         self.weights = np.ones(len(times))
         if table.weights is not None:
             self.weights = (tempered(table.weights) * len(times)).clip(1e-9)
@@ -52,11 +55,29 @@ class Detrender:
         self.common = Panel(self.times, np.zeros(len(times), np.intp), self.weights)
         self.panels = [Panel(self.times, numbers, self.weights) for numbers in self.numbers]
 
-    @np.errstate(all="ignore")
+    @cached_property
+    def forms(self) -> list[Form]:
+        """Those that are worth a try."""
+        is_worth: dict[Form, bool] = {
+            "additive": True,
+            "multiplicative": self.is_amount,
+            "linear": self._linear_terms[1] < LINEAR_SHARE,
+        }
+        return [form for form in is_worth if is_worth[form]]
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        """How much the targets of each series vary."""
+        return self._sizes(self.y)
+
     def fit(self, form: Form) -> Detrended:
-        linear = self.linear_terms[0] if form == "linear" else NO_TERMS
+        return self._fits.recall(form, partial(self._fit, form))
+
+    @np.errstate(all="ignore")
+    def _fit(self, form: Form) -> Detrended:
+        linear = self._linear_terms[0] if form == "linear" else NO_TERMS
         y, offset, own = self.y - linear.at(self.table.X), None, self.numbers[0]
-        if form == "multiplicative":
+        if form == "multiplicative" and self.is_amount:
             offset = 0.0 if y.min() > 0 else float(np.quantile(y[y > 0], 0.05))
             sizes, u = np.ones(len(self.series[0])), np.log(y / 2 + offset / 2) + np.log(2)
         else:
@@ -78,10 +99,10 @@ class Detrender:
 
     @cached_property
     @np.errstate(all="ignore")
-    def linear_terms(self) -> tuple[LinearTerms, float]:
+    def _linear_terms(self) -> tuple[LinearTerms, float]:
         """The linear model within series, and the share that it leaves of what time does."""
         (features, terms), X = self._terms, self.table.X
-        sizes = self._sizes(self.y)[self.numbers[0]]
+        sizes = self.sizes[self.numbers[0]]
         u = self._tame((self.y / sizes).clip(-1e100, 1e100))[1]
         u -= self._means(u)
         own, unit = slice(terms.shape[1] - len(features), None), np.median(sizes)
