@@ -7,6 +7,7 @@ nav:
       - Which model: models.md
       - Quantiles: quantiles.md
       - Intervals: intervals.md
+      - Forecasting: forecasting.md
       - Trees and forests: trees.md
       - Reading trees, and plots: reading-trees.md
       - Explaining predictions: explaining.md

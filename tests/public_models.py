@@ -66,7 +66,7 @@ def further_answers(model, X):
         "cdf": model.cdf(X, model.predict(X)),
         "draws": model.sample(X, 2, 0),
     }
-    if "importances" in extras:
+    if "importances" in extras and isinstance(getattr(model, "model", model), ml.Model):
         found["importances"] = model.feature_importances_
     if "leaves" in extras:
         found["leaves"] = model.leaf_indices(X)

@@ -42,7 +42,7 @@ def look_ahead(
     if not (folds := forward_folds(times, dated, data.clusters, most)):
         return outlook
     around, tables = table_of_bounds(partial(errors.bounds, NEW_FEATURES), FORWARD_LEVELS), []
-    usual = _sizes(errors.distribution.values)
+    usual = _sizes(errors.distribution.values[errors.distribution.weights[:, 0] > 0])
     for fitted, held_out in folds:
         # The penalty keeps the say that it has beside all the rows.
         share = len(fitted) / max(n_rows, len(dated))

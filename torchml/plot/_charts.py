@@ -76,10 +76,7 @@ def intervals(
     ax.scatter(middles[inside], truth[inside], s=7, color=INK, zorder=3, label="inside")
     ax.scatter(middles[~inside], truth[~inside], s=16, color=ORANGE, zorder=3, label="outside")
     ax.set(ylim=(bottom, top), xlabel="Rows, in order of prediction", title=title)
-    name = getattr(y, "name", None)
-    ax.set_ylabel(
-        shorten(printable(name), 40) if name and type(name) is str else "Target", **LITERAL
-    )
+    ax.set_ylabel(target_name(y), **LITERAL)
     ax.legend(loc="upper left", ncols=2, fontsize="small", edgecolor="none")
     return ax
 
@@ -167,6 +164,11 @@ def importances(model: Model, ax: Any = None, *, max_columns: int = 20) -> Any:
     ax.set(xlim=(0, 1.15 * shares.max() or 1), ylim=(len(order) - 0.4, -0.6))
     ax.set_xlabel(f"Share of the loss removed{shown}")
     return ax
+
+
+def target_name(y: Any) -> str:
+    name = getattr(y, "name", None)
+    return shorten(printable(name), 40) if name and type(name) is str else "Target"
 
 
 def _ends(

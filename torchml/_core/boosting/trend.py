@@ -139,6 +139,7 @@ def _choose_terms(table: TrainingRows) -> tuple[np.ndarray, np.ndarray]:
     X, numbers = table.X, np.flatnonzero(table.category_counts == 0)
     is_category = table.category_counts > 0
     is_category[list(table.unused)] = False
+    numbers = numbers[~np.isin(numbers, table.unused)]
     if not isinstance(X, np.ndarray):
         numbers = np.sort(_commonest(X.indices, X.shape[1])[:MOST_SPARSE_COLUMNS])
     features, codes = [numbers], [np.full(len(numbers), np.nan)]

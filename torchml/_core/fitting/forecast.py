@@ -1,7 +1,8 @@
 """Fit a forecaster: forward folds choose the form of its trends, and how far to trust them."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import combinations
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from torchml._core.forecast.outlook import FORWARD_LEVELS, horizons
 from torchml._core.forecast.series import MOST_COLUMNS, SeriesSearch
 from torchml._core.forecast.timeline import Timeline
 from torchml._core.losses import row_losses
+from torchml._core.memo import Memo
 from torchml._core.trees.training import TrainingRows
 from torchml._core.validation.folds import Fold
 from torchml._core.validation.selection import simplest_within_noise
@@ -23,6 +25,7 @@ from torchml._core.validation.selection import simplest_within_noise
 # drift of their own if that leaves under the second.
 SERIES_SHARE, DRIFT_SHARE = 0.85, 0.99
 DAMPINGS = (0.0, 0.5, 1.0)  # the share of a slope that goes on
+SEASONS_HANDICAP = 1.02
 HALF_LIFE = 0.7  # of a row's weight in the learner, as a share of the history
 
 
@@ -34,15 +37,20 @@ class Fits(NamedTuple):
     final: Fit
 
 
-class _Origin(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class _Origin:
     """A forward fold: its earlier rows, and the features of its later ones."""
 
     detrender: Detrender
     X: np.ndarray
+    _forecasts: Memo = field(default_factory=Memo, init=False)
 
     def forecast(self, form: Form, fit: Fit) -> np.ndarray:
         """Return quantiles (DAMPINGS, rows, levels); NaN for a series that has no past."""
-        (detrender, X), member = self, _fit(self.detrender, form, fit)
+        return self._forecasts.recall((form, id(fit)), partial(self._forecast, form, fit))
+
+    def _forecast(self, form: Form, fit: Fit) -> np.ndarray:
+        detrender, X, member = self.detrender, self.X, _fit(self.detrender, form, fit)
         ahead = horizons(detrender.timeline.times(X), detrender.end, detrender.span)
         rest = member.rest(X)
         found = np.array([member.baseline.apply(X, ahead * share, rest) for share in DAMPINGS])
@@ -62,21 +70,37 @@ def fit_members(
         _Origin(Detrender(table.take(fitted), timeline, keys), table.X[held_out])
         for fitted, held_out in folds
     ]
+    series = whole.series[0].find(np.concatenate([origin.X for origin in origins]))
+    is_known = np.concatenate([o.detrender.series[0].find(o.X) >= 0 for o in origins])
+    if not is_known.any():
+        return [], np.full((len(is_known), len(FORWARD_LEVELS)), np.nan)
+    judges, sizes = backtest.take(is_known), whole.sizes[series[is_known]]
 
-    def forecast(forms: Sequence[Form], fit: Fit) -> np.ndarray:
-        return np.array([np.hstack([o.forecast(form, fit) for o in origins]) for form in forms])
+    def forecast(forms: Sequence[Form], fit: Fit, origins: Sequence[_Origin]) -> np.ndarray:
+        """Return the quantiles (DAMPINGS, rows, levels) of the mean of some forms."""
+        return sum(np.hstack([o.forecast(f, fit) for o in origins]) / len(forms) for f in forms)
 
-    found = forecast(whole.forms, fits.screen)
-    is_known = ~np.isnan(found[0, 0, :, 0])
-    chosen, damping = [0], 0
-    if is_known.any():
-        X = np.concatenate([origin.X for origin in origins])[is_known]
-        sizes = whole.sizes[whole.series[0].find(X)]
-        chosen, damping = _choose(found[:, :, is_known], backtest.take(is_known), sizes)
-    forms = [whole.forms[i] for i in chosen]
-    found = found[chosen] if fits.trial is fits.screen else forecast(forms, fits.trial)
-    members = [_fit(whole, form, fits.final, DAMPINGS[damping]) for form in forms]
-    return members, (found[:, damping] / len(forms)).sum(axis=0)
+    @np.errstate(all="ignore")
+    def losses(forms: Sequence[Form], origins: Sequence[_Origin]) -> np.ndarray:
+        """Return (DAMPINGS, rows), in units that make all series count alike."""
+        found = forecast(forms, fits.screen, origins)[:, is_known] / sizes[:, None]
+        return row_losses(judges.y[:, 0] / sizes, found, FORWARD_LEVELS)
+
+    # The seasons must earn their place, or one year's chance would be expected every year.
+    if whole.has_seasons:
+        plain = [
+            replace(o, detrender=o.detrender.without_seasons()) if o.detrender.has_seasons else o
+            for o in origins
+        ]
+        both = np.array([losses([whole.usual_form], own)[1] for own in (plain, origins)])
+        if simplest_within_noise(both * [[1], [SEASONS_HANDICAP]], judges) == 0:
+            whole, origins = whole.without_seasons(), plain
+    options = [forms for n in (1, 2) for forms in combinations(whole.forms, n)]
+    tried = np.array([losses(forms, origins) for forms in options])
+    best = simplest_within_noise(np.vstack(tried), judges, n_errors=0) // len(DAMPINGS)
+    damping = simplest_within_noise(tried[best], judges)
+    members = [_fit(whole, form, fits.final, DAMPINGS[damping]) for form in options[best]]
+    return members, forecast(options[best], fits.trial, origins)[damping]
 
 
 def _find_series(table: TrainingRows, timeline: Timeline) -> list[tuple[int, ...]]:
@@ -95,7 +119,7 @@ def _find_series(table: TrainingRows, timeline: Timeline) -> list[tuple[int, ...
     ):
         key = more
     detrender = Detrender(table, timeline, [key])
-    unexplained = detrender.fit("multiplicative" if detrender.is_amount else "additive").unexplained
+    unexplained = detrender.fit(detrender.usual_form).unexplained
     other = search.extend(unexplained, sorted({(), key}), free, DRIFT_SHARE)
     return [key] if other is None or other == key else [key, other]
 
@@ -107,14 +131,3 @@ def _fit(detrender: Detrender, form: Form, fit: Fit, damping: float = 1.0) -> Me
     learner = fit(replace(table, y=rest[:, None], weights=weights), np.arange(len(rest)))
     trends = [own._replace(lines=own.lines * [1, damping]) for own in baseline.trends]
     return Member(replace(baseline, trends=trends), learner)
-
-
-@np.errstate(all="ignore")
-def _choose(found: np.ndarray, backtest: Backtest, sizes: np.ndarray) -> tuple[list[int], int]:
-    """Return the one or two forms to average, and the damping. All series count alike."""
-    forms = range(len(found))
-    options = [list(option) for n in (1, 2) for option in combinations(forms, n)]
-    y, found = backtest.y[:, 0] / sizes, found / sizes[:, None]
-    losses = np.array([row_losses(y, found[own].mean(axis=0), FORWARD_LEVELS) for own in options])
-    best = simplest_within_noise(losses.reshape(-1, len(y)), backtest, n_errors=0) // len(DAMPINGS)
-    return options[best], simplest_within_noise(losses[best], backtest)

@@ -26,6 +26,7 @@ JUDGED_LEVELS = np.array([0.1, 0.9])
 SURE_ERRORS = 16
 # In the size of errors, each fold counts so many times as much as the one before it.
 RECENCY, FEW_ROWS = 4.0, 30
+SIZE_LEVEL, LEAST_SIZE = 0.75, 0.1  # a level that one bad day does not reach
 JUDGING_ROWS, N_PERIODS = 1500, 9
 
 
@@ -138,7 +139,8 @@ def _hedged(positions: np.ndarray, backtest: Backtest) -> tuple[np.ndarray, np.n
         doubt = SURE_ERRORS**2 * drifts.var(axis=0, ddof=1) / len(drifts)
         lasting = mean * mean**2 / (mean**2 + doubt + 1e-300)
     noise, counts = positions - drifts[folds], np.bincount(folds)[:, None]
-    sizes = np.log([[typical_size(own) for own in noise[folds == i].T] for i in range(len(drifts))])
+    sizes = [np.quantile(np.abs(noise[folds == i]), SIZE_LEVEL, axis=0) for i in range(len(drifts))]
+    sizes = np.log(np.maximum(sizes, LEAST_SIZE))
     now = np.average(sizes, axis=0, weights=RECENCY ** np.arange(len(sizes)) * counts[:, 0])
     noise *= np.exp((now - sizes) * counts / (counts + FEW_ROWS))[folds]
     passing = (drifts - lasting)[folds]

@@ -24,6 +24,7 @@ Form = Literal["additive", "multiplicative", "linear"]
 N_ROUNDS = 2
 PILOT_TREES, PILOT_LEAF, PILOT_DRAWS = 6, 20, 5000
 LINEAR_SHARE = 0.8  # a linear model is tried if it leaves under this share of the error
+LOOSE_CLIP = 10
 MOST_TERMS, TERM_PENALTY = 64, 1e-3
 
 
@@ -54,6 +55,20 @@ class Detrender:
         self.series, self.numbers = zip(*(Series.of(table.X, key) for key in keys), strict=True)
         self.common = Panel(self.times, np.zeros(len(times), np.intp), self.weights)
         self.panels = [Panel(self.times, numbers, self.weights) for numbers in self.numbers]
+
+    @property
+    def has_seasons(self) -> bool:
+        return not set(self.timeline.days_of_year) <= set(self.table.unused)
+
+    def without_seasons(self) -> "Detrender":
+        days = self.timeline.days_of_year
+        table = replace(self.table, unused=(*self.table.unused, *days))
+        keys = [tuple(series.features.tolist()) for series in self.series]
+        return Detrender(table, self.timeline, [key for key in keys if not set(key) & set(days)])
+
+    @property
+    def usual_form(self) -> Form:
+        return "multiplicative" if self.is_amount else "additive"
 
     @cached_property
     def forms(self) -> list[Form]:
@@ -90,7 +105,10 @@ class Detrender:
         fitted = self.common.line(tame - known)
         fitted += self.panels[0].line(tame - known - fitted)
         for _ in range(N_ROUNDS):
-            rest = tame - self._explained(tame - fitted)
+            # A shift in the last few rows looks wild too, so far less is clipped for the level.
+            apart = u - centres[own] - fitted
+            most = LOOSE_CLIP * np.abs(clip_wild(apart)).max()
+            rest = fitted + apart.clip(-most, most) - self._explained(apart)
             fitted, lines = self._smooth(rest)
         lines[0][:, 0] += centres
         trends = [Trends(*pair) for pair in zip(self.series, lines, strict=True)]

@@ -22,6 +22,7 @@ CANDIDATES = np.array(
 )
 N_PICKS = 6  # candidates that are averaged, repeats allowed
 ORIGINS, HORIZON = np.linspace(0.4, 0.95, 12), 0.12
+LAST_ORIGINS = np.array([8, 5, 3, 2, 0])  # periods from the end, so that a late shift is seen
 MOST_PERIODS, MOST_CELLS, JUDGING_CELLS = 256, 2**20, 4000
 SLOPE_PRIOR = 0.03  # of the average series' evidence, at a slope of zero
 
@@ -43,7 +44,8 @@ class Panel:
         self.shape, self.cells = (n_periods, n_series), periods * n_series + series
         self.weights, self.counts = weights, self._add_up(weights)
         self.times = np.bincount(periods, weights * times) / self.counts.sum(axis=1)
-        origins = np.append(np.unique((ORIGINS * (n_periods - 1)).astype(int)), n_periods - 1)
+        spread = (ORIGINS * (n_periods - 1)).astype(int)
+        origins = np.union1d(spread, (n_periods - 1 - LAST_ORIGINS).clip(spread[0]))
         self.age = origins[:, None] - np.arange(n_periods)
         self.lag = self.times - self.times[origins, None]
 
