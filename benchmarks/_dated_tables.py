@@ -21,6 +21,10 @@ def quarters(text):
     return pd.PeriodIndex(text.str.replace(" ", ""), freq="Q").to_timestamp()
 
 
+def new_years(years):
+    return pd.DataFrame({"year": years, "month": 1, "day": 1})
+
+
 def employment():
     table = data("fpp3", "us_employment")
     table = table[table["Month"] >= "1990"].dropna()
@@ -72,13 +76,56 @@ def films():
 
 def life():
     table = data("dslabs", "gapminder")
-    time = table[["year"]].assign(month=1, day=1)
-    return dated(time, table[["country", "continent", "life_expectancy"]])
+    return dated(new_years(table["year"]), table[["country", "continent", "life_expectancy"]])
 
 
-# The defaults were chosen on the shared tables and the first four of these, and not on the rest.
-R_TABLES = (employment, housing, gasoline, arrivals, accommodation, gas, weather, economics, films)
-R_TABLES += (life,)
+def us_births():
+    table = data("mosaicData", "BirthsSSA")
+    return dated(table["date"], table[["births"]])
+
+
+def share_volume():
+    table = data("openintro", "sp500_1950_2018").tail(5000)
+    return dated(table["Date"], table[["Volume"]])
+
+
+def cigarettes():
+    table = data("plm", "Cigar").astype({"state": str})
+    return dated(new_years(table["year"] + 1900), table[["state", "sales"]])
+
+
+def state_product():
+    table = data("plm", "Produc")
+    return dated(new_years(table["year"]), table[["state", "gsp"]])
+
+
+def wind():
+    table = data("nycflights13", "weather").iloc[::2]
+    return dated(table["time_hour"], table[["origin", "temp", "humid", "pressure", "wind_speed"]])
+
+
+def road_deaths():
+    table = data("datasets", "Seatbelts")
+    months = pd.date_range("1969-01-01", periods=len(table), freq="MS")
+    return dated(months, table[["kms", "PetrolPrice", "law", "drivers"]])
+
+
+# The defaults were chosen on the shared tables and on the first group, and not on the second.
+R_TABLES = {
+    "design": (
+        employment,
+        housing,
+        gasoline,
+        arrivals,
+        accommodation,
+        gas,
+        weather,
+        economics,
+        films,
+        life,
+    ),
+    "unseen": (us_births, share_volume, cigarettes, state_product, wind, road_deaths),
+}
 
 
 def shared_tables(folder: Path) -> Iterator[tuple[str, pd.DataFrame]]:

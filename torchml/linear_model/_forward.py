@@ -54,7 +54,7 @@ def look_ahead(
         tables.append((X[held_out] @ coef + intercept)[..., None] + around * own[:, None])
     table = np.nan_to_num(np.concatenate(tables))
     backtest = Backtest.of(folds, times, y, weights, data.clusters, outlook.span)
-    return measured(outlook, backtest, table)
+    return measured(outlook, backtest, table, has_trends=True)
 
 
 def _sizes(errors: np.ndarray) -> np.ndarray:

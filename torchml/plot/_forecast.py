@@ -6,10 +6,10 @@ import numpy as np
 
 from torchml._inputs import Schema, check_coverage
 from torchml._inputs.zones import utc_offsets
+from torchml.inspection._questions import fit_of
 from torchml.model import Model
 from torchml.plot._canvas import BLUE, INK, LITERAL, MUTED, ORANGE, axes_or_new, shorten, tidy
 from torchml.plot._charts import _column, _ends, _limits, _targets, target_name
-from torchml.inspection._questions import fit_of
 from torchml.tree._export import printable
 
 MOST_DOTS = 5000

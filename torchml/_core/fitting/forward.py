@@ -80,7 +80,7 @@ def with_forecaster(predictor: Predictor[Any], table: TrainingRows, fits: Fits) 
         quantiles = np.stack(tables, axis=1)
         if not (is_known := ~np.isnan(quantiles).any(axis=(1, 2))).any():
             return Prepared(predictor, outlook)
-        outlook = measured(outlook, backtest.take(is_known), quantiles[is_known])
+        outlook = measured(outlook, backtest.take(is_known), quantiles[is_known], has_trends=True)
         return Prepared(replace(predictor, forecaster=Forecaster(members)), outlook)
 
     return _prepare(predictor, table, measure)

@@ -27,6 +27,9 @@ SURE_ERRORS = 16
 # In the size of errors, each fold counts so many times as much as the one before it.
 RECENCY, FEW_ROWS = 4.0, 30
 SIZE_LEVEL, LEAST_SIZE = 0.75, 0.1  # a level that one bad day does not reach
+# A new drift lies √((k + 1) / (k - 1)) times as far from the mean of k as those do. A model without
+# trends needs no such room: it mostly lags behind, so mirroring its drifts already gives it more.
+TREND_CAUTION = 2**0.5
 JUDGING_ROWS, N_PERIODS = 1500, 9
 
 
@@ -107,7 +110,9 @@ def unmeasured_outlook(
 
 
 @np.errstate(all="ignore")
-def measured(outlook: Outlook, backtest: Backtest, table: np.ndarray) -> Outlook:
+def measured(
+    outlook: Outlook, backtest: Backtest, table: np.ndarray, has_trends: bool = False
+) -> Outlook:
     """Calibrate an outlook on a backtest, whose rows had these quantiles at FORWARD_LEVELS."""
     rows = at_most(np.arange(len(table)), JUDGING_ROWS, np.random.default_rng(0))
     judges = backtest.take(rows)
@@ -119,14 +124,16 @@ def measured(outlook: Outlook, backtest: Backtest, table: np.ndarray) -> Outlook
     positions = ladder.positions(backtest.y, outlook.floor)
     positions /= np.sqrt(1 + backtest.horizons[:, None] * growth)
     count = effective_count(backtest.shares, backtest.units)
-    positions, shares = _hedged(positions, backtest)
+    positions, shares = _hedged(positions, backtest, TREND_CAUTION if has_trends else 1.0)
     tracker = Tracker.of(positions, shares, count, outlook.tracker.memory)
     return replace(
         outlook, is_measured=True, least_slope=least_slope, growth=growth, tracker=tracker
     )
 
 
-def _hedged(positions: np.ndarray, backtest: Backtest) -> tuple[np.ndarray, np.ndarray]:
+def _hedged(
+    positions: np.ndarray, backtest: Backtest, caution: float
+) -> tuple[np.ndarray, np.ndarray]:
     """Count each row twice: as it was, and as if its fold had drifted the other way.
 
     A few folds say how far targets drift, but not which way they will next. Only a drift on which
@@ -143,7 +150,7 @@ def _hedged(positions: np.ndarray, backtest: Backtest) -> tuple[np.ndarray, np.n
     sizes = np.log(np.maximum(sizes, LEAST_SIZE))
     now = np.average(sizes, axis=0, weights=RECENCY ** np.arange(len(sizes)) * counts[:, 0])
     noise *= np.exp((now - sizes) * counts / (counts + FEW_ROWS))[folds]
-    passing = (drifts - lasting)[folds]
+    passing = (mean - lasting + caution * (drifts - mean))[folds]
     both = np.concatenate([noise + passing, noise - passing]) + lasting
     return both, np.tile(backtest.shares, 2)
 
@@ -166,4 +173,4 @@ def _choose_scale(
             ends = np.quantile(positions / stretch, JUDGED_LEVELS)
             found = ladder.values(stretch[:, None, None] * ends)
             losses.append(row_losses(y / error, found / error, JUDGED_LEVELS)[:, 0])
-    return list(product(slopes, GROWTHS))[simplest_within_noise(np.array(losses), judges)]
+    return list(product(slopes, GROWTHS))[simplest_within_noise(np.array(losses), judges, 2)]
