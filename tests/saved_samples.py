@@ -40,6 +40,16 @@ def new_orders():
     return pd.concat([frame[:3], frame[50:54].assign(size=4.25), frame[:1].assign(shop="new")])
 
 
+def later_orders():
+    frame = new_orders()
+    return frame.assign(sent=frame["sent"] + pd.Timedelta(days=160))
+
+
+def updated(model):
+    X, y = orders()
+    return model.fit(X[:100], y[:100]).update(X[100:], y[100:] + 3)
+
+
 def two_outputs(model):
     X, y = orders()
     return model.fit(X, np.column_stack([y, 100 - y**2]))
@@ -69,6 +79,14 @@ SAMPLES = {
         for name, make in MODELS.items()
     },
     **{f"{name}-outputs": lambda make=make: two_outputs(make()) for name, make in MODELS.items()},
+    **{f"{name}-updated": lambda make=make: updated(make()) for name, make in MODELS.items()},
+    "DecisionTreeRegressor-timeless": lambda: updated(tree(time=None)),
+    **{
+        f"{name}-monotonic": lambda name=name: (
+            MODELS[name]().set_params(monotonic_cst={"size": 1}).fit(*orders())
+        )
+        for name in ("ExtraTreesRegressor", "GradientBoostingRegressor")
+    },
     "DecisionTreeRegressor-default": lambda: tree(quantile=[0.2, 0.8]).fit(*orders()),
     "DecisionTreeRegressor-mean": lambda: tree(criterion="squared_error").fit(*orders()),
     "DecisionTreeRegressor-monotonic": lambda: tree(
@@ -96,6 +114,7 @@ def answers(sample, model):
         return {key: values.tolist() for key, values in found.items()}
     X = new_orders()
     found = predictions(model, X)
+    found |= {f"later {key}": values for key, values in predictions(model, later_orders()).items()}
     for coverage, side in INTERVALS:
         found[f"{coverage} {side}"] = np.array(model.predict_interval(X, coverage, side))
     if sample.endswith("groups"):

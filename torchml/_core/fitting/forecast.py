@@ -78,7 +78,8 @@ def fit_members(
 
     def forecast(forms: Sequence[Form], fit: Fit, origins: Sequence[_Origin]) -> np.ndarray:
         """Return the quantiles (DAMPINGS, rows, levels) of the mean of some forms."""
-        return sum(np.hstack([o.forecast(f, fit) for o in origins]) / len(forms) for f in forms)
+        found = np.array([np.hstack([o.forecast(form, fit) for o in origins]) for form in forms])
+        return (found / len(forms)).sum(axis=0)
 
     @np.errstate(all="ignore")
     def losses(forms: Sequence[Form], origins: Sequence[_Origin]) -> np.ndarray:
@@ -97,7 +98,7 @@ def fit_members(
             whole, origins = whole.without_seasons(), plain
     options = [forms for n in (1, 2) for forms in combinations(whole.forms, n)]
     tried = np.array([losses(forms, origins) for forms in options])
-    best = simplest_within_noise(np.vstack(tried), judges, n_errors=0) // len(DAMPINGS)
+    best = simplest_within_noise(np.concatenate(tried), judges, n_errors=0) // len(DAMPINGS)
     damping = simplest_within_noise(tried[best], judges)
     members = [_fit(whole, form, fits.final, DAMPINGS[damping]) for form in options[best]]
     return members, forecast(options[best], fits.trial, origins)[damping]

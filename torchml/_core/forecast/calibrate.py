@@ -146,8 +146,8 @@ def _hedged(
         doubt = SURE_ERRORS**2 * drifts.var(axis=0, ddof=1) / len(drifts)
         lasting = mean * mean**2 / (mean**2 + doubt + 1e-300)
     noise, counts = positions - drifts[folds], np.bincount(folds)[:, None]
-    sizes = [np.quantile(np.abs(noise[folds == i]), SIZE_LEVEL, axis=0) for i in range(len(drifts))]
-    sizes = np.log(np.maximum(sizes, LEAST_SIZE))
+    by_fold = (np.abs(noise[folds == i]) for i in range(len(drifts)))
+    sizes = np.log([np.quantile(own, SIZE_LEVEL, axis=0).clip(LEAST_SIZE) for own in by_fold])
     now = np.average(sizes, axis=0, weights=RECENCY ** np.arange(len(sizes)) * counts[:, 0])
     noise *= np.exp((now - sizes) * counts / (counts + FEW_ROWS))[folds]
     passing = (mean - lasting + caution * (drifts - mean))[folds]
