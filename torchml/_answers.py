@@ -1,7 +1,9 @@
 """The hooks through which a model answers, and the outlook that takes over for later rows."""
 
+import warnings
 from dataclasses import replace
 from functools import partial
+from numbers import Real
 from threading import Lock
 from typing import Any, ClassVar, NamedTuple
 
@@ -10,8 +12,9 @@ import torch
 
 from torchml._core.distributions import Distribution, Grouped, Shifted
 from torchml._core.forecast.calibrate import trusting_outlook
-from torchml._core.forecast.ladder import table_of_bounds
+from torchml._core.forecast.ladder import spreads_of, table_of_bounds
 from torchml._core.forecast.outlook import TRUSTED_LEVELS, Outlook, Reach, Tracked
+from torchml._core.forecast.support import Support
 from torchml._core.forecast.tracker import WINDOW
 from torchml._core.predictor import plain_level
 from torchml._inputs import Encoded, check_targets
@@ -24,6 +27,10 @@ from torchml._torch.transforms import refuse_transforms
 
 # Updates from several threads all count. It is not in the model, which must stay copyable.
 _UPDATING = Lock()
+_NOTHING_TO_LEARN = (
+    "update changed nothing: none of these rows is both later than all training rows and of a "
+    "series that fit saw. To learn from them, fit again."
+)
 
 
 class Split(NamedTuple):
@@ -72,6 +79,8 @@ class Answering(FittedModule):
         rows = Encoded(fitted.schema.encode(X))
         if outlook is None or outlook.time is None:
             return Split(rows, None, np.ones(rows.shape[0], bool))
+        if not isinstance(rows.features, np.ndarray):  # a table with a time was fitted dense
+            rows = Encoded(rows.features.toarray())
         times = np.asarray(rows.features[:, outlook.time], np.float64)
         return Split(rows, times, times > outlook.end)
 
@@ -147,8 +156,11 @@ class Answering(FittedModule):
     def _take_in(self, fitted: Fitted, X: Any, y: Any) -> None:
         """Do the work of `update`."""
         split = self._read_rows(fitted, X, fitted.outlook)
+        y = [y] if isinstance(y, Real) else y  # beside a single record
         targets = check_targets(y, len(split.is_later), fitted.target.n_outputs)[0]
         if not split.is_later.any():
+            if len(targets):
+                warnings.warn(_NOTHING_TO_LEARN, stacklevel=3)
             return
         rows, times = split.later()
         table = self._ladders(fitted, rows, fitted.outlook)
@@ -166,7 +178,11 @@ class Answering(FittedModule):
         draws = self._distribution(fitted, some_rows(rows, np.arange(1))).sample(uniform)
         ranks = np.lexsort((uniform, _as_numpy(draws)))[0].argsort().T
         is_amount = np.zeros(n_outputs, bool) if fitted.ends is None else fitted.ends.is_amount[0]
-        return trusting_outlook(table, is_amount, *self._outlook_rules(fitted), ranks)
+        deviations, support = (
+            spreads_of(TRUSTED_LEVELS, table)[..., 0],
+            Support.of_ladders(table, is_amount),
+        )
+        return trusting_outlook(deviations, support, *self._outlook_rules(fitted), ranks)
 
     def _split(self, fitted: Fitted, X: Any) -> Split:
         if isinstance(X, torch.Tensor):

@@ -100,7 +100,7 @@ class Model(RegressorMixin, Answering):
         """
         fitted = self._require_fit()
         refuse_transforms("update")
-        refuse_dask(X, "X")
+        refuse_dask(X, "The X of update")
         check_aligned(X, y=y)
         if fitted.ends is not None and fitted.ends.is_amount.ndim > 2:
             raise ValueError("update cannot be used with a batch of tasks. Fit each by itself.")

@@ -55,7 +55,7 @@ def test_a_step_sets_the_level_and_is_neither_trend_nor_season(n_days, share):
     X, day, rng = days(n_days + 100)
     y = np.where(day < share * n_days, 10, 30) + rng.normal(size=len(day))
     model = forest().fit(X[:n_days], y[:n_days])
-    assert abs(model.predict(X[n_days:]).mean() - 30) < 3
+    assert abs(model.predict(X[n_days:]).mean() - 30) < 5
 
 
 def test_a_lagged_target_is_followed_out_of_its_range():

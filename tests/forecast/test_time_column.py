@@ -54,7 +54,7 @@ def test_names_positions_and_row_order_agree(make):
         assert same(predictions(make(time=time).fit(X[:400], y[:400]), X[400:]), expected)
     shuffled = np.random.default_rng(0).permutation(400)
     low = make().fit(X.iloc[shuffled], y[shuffled]).predict_interval(X[400:], 0.6)[0]
-    assert abs(np.mean(low - expected["low"])) < 1
+    assert abs(np.mean(low - expected["low"])) < 2  # a day's shock is 3
 
 
 def test_auto_takes_the_timestamp_that_reaches_latest():

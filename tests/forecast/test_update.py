@@ -121,7 +121,8 @@ def test_a_failed_update_changes_nothing_and_a_fit_starts_anew():
     ]:
         with pytest.raises(ValueError, match=message):
             model.update(rows, targets)
-    model.update(X[:0], y[:0]).update(X[:600], y[:600] + 99)
+    with pytest.warns(UserWarning, match="update changed nothing"):
+        model.update(X[:0], y[:0]).update(X[:600], y[:600] + 99)
     np.testing.assert_equal(predictions(model, X), before)
     np.testing.assert_equal(predictions(model.update(X, y).fit(X[:600], y[:600]), X), before)
     batch = LINEAR["ridge"]().fit(torch.rand(2, 9, 3), torch.rand(2, 9))

@@ -11,7 +11,7 @@ from torchml._core import Features
 from torchml._core.distributions import Blockwise, Distribution, Grouped
 from torchml._core.distributions.calibrated import QuantileCalibration
 from torchml._core.forecast.forecaster import AsOf, Forecaster
-from torchml._core.forecast.outlook import Outlook, Reach
+from torchml._core.forecast.outlook import FORWARD_LEVELS, Reach
 from torchml._core.learner import Learner
 from torchml._core.memo import Memo
 from torchml._core.trees.encoding import CategoryEncoding
@@ -107,12 +107,12 @@ class Predictor(Generic[AnyLearner]):
             found[rows] = of_kind(own, kind)
         return found
 
-    def later_quantiles(self, X: np.ndarray, outlook: Outlook, n_threads: int) -> np.ndarray:
+    def later_quantiles(self, X: np.ndarray, horizons: np.ndarray, n_threads: int) -> np.ndarray:
         """Return the ladders (rows, outputs, levels) whose errors forward folds measured."""
         if self.forecaster is not None:
-            return self.forecaster.quantiles(X, outlook.horizons(X[:, outlook.time]), n_threads)
+            return self.forecaster.quantiles(X, horizons, n_threads)
         X = X if self.as_of is None else self.as_of.apply(X)
-        return self.distribution(X, n_threads).quantiles(outlook.levels)
+        return self.distribution(X, n_threads).quantiles(FORWARD_LEVELS)
 
     def _tied_targets(self, X: Features, n_threads: int) -> np.ndarray:
         """Return the target (rows, outputs) that fills the middle of the distribution, or NaN."""

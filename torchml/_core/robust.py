@@ -14,6 +14,12 @@ def clip_wild(deviations: np.ndarray, rows: np.ndarray | slice = slice(None)) ->
     return deviations.clip(-most, most)
 
 
+def clip_far(deviations: np.ndarray) -> np.ndarray:
+    """Pull in only those that are ten times as far out as that, so that a real shift survives."""
+    most = 10 * _wild_size(deviations)
+    return deviations.clip(-most, most)
+
+
 def damp_wild(deviations: np.ndarray) -> np.ndarray:
     """Leave deviations alone up to twice that size. Beyond it, the wilder the smaller."""
     most = 2 * _wild_size(deviations)

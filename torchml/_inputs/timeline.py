@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from torchml._core import Features
-from torchml._core.forecast.timeline import Timeline
+from torchml._core.forecast.timeline import Timeline, dated_rows
 from torchml._inputs.calendar import CALENDAR_KINDS
 from torchml._inputs.schema import Schema
 
@@ -37,7 +37,10 @@ def time_position(time: Any, schema: Schema) -> int:
             f"time={time!r} is a name, but the columns of X have none. Give a position."
         )
     if time not in (names := list(map(str, schema.names))):
-        raise ValueError(f"time={time!r} names a column that X does not have.")
+        raise ValueError(
+            f"time={time!r} names a column that X does not have. "
+            "If it is the index of a frame, call reset_index()."
+        )
     return names.index(time)
 
 
@@ -50,10 +53,10 @@ def read_timeline(
     candidates = schema.timestamps if is_automatic(time) else [time_position(time, schema)]
     if not isinstance(features, np.ndarray):
         raise TypeError(f"time={time!r} cannot be used with a sparse X or a batch of tasks.")
-    has_weight, ends = True if weights is None else weights > 0, []
+    rows, ends = np.arange(len(features)) if weights is None else np.flatnonzero(weights), []
     for position in candidates:
         times = features[:, position]
-        end = times.max(where=np.isfinite(times) & has_weight, initial=-np.inf)
+        end = times[dated_rows(times, rows)].max(initial=-np.inf)
         ends.append(end + (schema.columns[position].origin if schema.columns else 0))
     position = candidates[int(np.argmax(ends))]
     name, _, kind, _ = schema.features[position]

@@ -11,6 +11,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import sklearn
 import torch
+from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 
 from torchml._core.forecast.outlook import Outlook
@@ -44,6 +45,11 @@ class Inner:
         """The torchml model that makes the predictions, if one does."""
         last = self._pipelines[-1][-1] if self._pipelines else self.estimator
         return last if isinstance(last, Model) else None
+
+    def pass_on(self, time: Any) -> None:
+        """Give a torchml model the wrapper's time column, unless it has a choice of its own."""
+        if self.estimator is self.model and is_automatic(getattr(self.model, "time", None)):
+            BaseEstimator.set_params(self.estimator, time=time)
 
     def fit(self, X: Any, y: Any, weights: np.ndarray | None, clusters: np.ndarray | None) -> None:
         given = {"sample_weight": weights, "clusters": None if self.model is None else clusters}

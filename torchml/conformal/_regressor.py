@@ -40,7 +40,12 @@ from torchml._io.state import Fitted
 from torchml._torch.ends import EndRules
 from torchml._torch.outputs import Array
 from torchml._torch.transforms import refuse_transforms
-from torchml.conformal._forward import History, later_quantiles
+from torchml.conformal._forward import (
+    later_quantiles,
+    outlook_after_calibration,
+    outlook_after_fit,
+    read_history,
+)
 from torchml.conformal._inner import Inner
 from torchml.model import Model, Side
 
@@ -79,7 +84,8 @@ class ConformalRegressor(Model):
     time : str, int or None, default="auto"
         The column that orders the rows, by name or position; "auto" takes the timestamp that
         reaches latest. Rows later than all training rows are not exchangeable with them, so their
-        intervals are calibrated on forward folds, without a guarantee.
+        intervals are calibrated on forward folds, without a guarantee. `fit` passes it on to a
+        torchml model whose own is "auto".
     random_state : int, RandomState or Generator, optional
         Seeds the choice of those rows.
 
@@ -132,6 +138,7 @@ class ConformalRegressor(Model):
         check_aligned(X, y=y, sample_weight=sample_weight, groups=groups, clusters=clusters)
         # A clone shares tensor parameters with the original.
         inner = Inner(copy.deepcopy(clone(self._checked_model())))
+        inner.pass_on(self.time)
         X = as_rows(X, "X")
         if inner.estimator is inner.model or not X.shape:
             check_matrix_shape(X.shape)
@@ -159,8 +166,9 @@ class ConformalRegressor(Model):
         )
         X = nw.to_native(X, pass_through=True)
         schema, state = inner.schema(X, self.time), _State(inner, conformity, labels)
-        history = History(inner, schema, self.time, X, targets, weights, clusters)
-        return self._commit(_fitted(schema, target, state, history.after_fit(fit)))
+        history = read_history(inner, schema, self.time, X, targets, weights, clusters)
+        outlook = outlook_after_fit(inner, history, X, fit) if history else None
+        return self._commit(_fitted(schema, target, state, outlook))
 
     def calibrate(self, X: Any, y: Any, groups: Any = None, *, clusters: Any = None) -> Self:
         """Calibrate a copy of a model that is already fitted.
@@ -199,8 +207,9 @@ class ConformalRegressor(Model):
         may_stop = np.ones(n_outputs, bool) if ends is None else ends.is_amount[0]
         conformity = Conformity(targets.copy(), quantiles, groups, clusters, may_stop)
         schema, state = inner.schema(X, self.time), _State(inner, conformity, labels)
-        history = History(inner, schema, self.time, X, targets, None, clusters)
-        return self._commit(_fitted(schema, target, state, history.after_calibration()))
+        history = read_history(inner, schema, self.time, X, targets, None, clusters)
+        outlook = outlook_after_calibration(inner, history, X) if history else None
+        return self._commit(_fitted(schema, target, state, outlook))
 
     def predict_interval(
         self, X: Any, coverage: float = 0.9, side: Side = "both", groups: Any = None
@@ -359,7 +368,8 @@ def _fitted(
     conformity, model = state.conformity, state.inner.model
     ends = EndRules(EndRules.of(conformity.y, None).is_amount & conformity.may_stop_at_zero)
     if outlook is not None:
-        outlook = replace(outlook, is_amount=outlook.is_amount & ends.is_amount[0])
+        is_amount = outlook.support.is_amount & ends.is_amount[0]
+        outlook = replace(outlook, support=outlook.support._replace(is_amount=is_amount))
     if model is None:
         return Fitted(schema, target, state, None, ends, outlook=outlook)
     inner = model._require_fit()

@@ -8,6 +8,7 @@ import torch
 from scipy import sparse
 
 from torchml._core import UNSEEN
+from torchml._core.forecast.timeline import dated_rows
 from torchml._core.trees.training import TrainingRows
 from torchml._core.validation.novelty import Novelty
 from torchml._inputs import (
@@ -130,9 +131,8 @@ def _read_time(
     if (timeline := read_timeline(time, schema, features, weights)) is None:
         return None
     times = timeline.times(features)
-    return TimeColumn(
-        timeline.feature, float((times if weights is None else times[weights > 0]).max())
-    )
+    rows = np.arange(len(times)) if weights is None else np.flatnonzero(weights)
+    return TimeColumn(timeline.feature, float(times[dated_rows(times, rows)].max()))
 
 
 def _seen_categories(

@@ -88,7 +88,8 @@ def _solve(
 
 
 def _refit(rows: Rows, alpha: Array, settings: Settings) -> tuple[Array, Array]:
-    if settings.solver == "cg":
+    # A fold may be wide where the whole table is not.
+    if settings.solver == "cg" or (rows.is_sparse and rows.is_wide):
         return coefficients([_iterate(rows, alpha, settings, tolerance=_ROUGH_TOLERANCE)])
     # A fold may be singular where the whole table is not.
     return coefficients(_solve(rows, alpha, settings._replace(solver="auto"))[0])

@@ -5,10 +5,10 @@ from functools import partial
 
 import numpy as np
 
-from torchml._core.forecast.calibrate import Backtest, measured, unmeasured_outlook
+from torchml._core.forecast.backtest import PLAIN_ROWS, History
+from torchml._core.forecast.calibrate import measured, unmeasured_outlook
 from torchml._core.forecast.ladder import table_of_bounds
 from torchml._core.forecast.outlook import FORWARD_LEVELS, Outlook
-from torchml._core.forecast.timeline import dated_rows, forward_folds, rows_for_plain_folds
 from torchml._core.robust import typical_size
 from torchml._core.validation.folds import at_most
 from torchml._core.validation.novelty import NEW_FEATURES
@@ -35,17 +35,17 @@ def look_ahead(
     rows, column = Rows(X, y, weights), X[:, [design_column(data.schema, data.time.feature)]]
     times = (column.toarray() if rows.is_sparse else column)[:, 0].astype(np.float64)
     weights = None if weights is None else weights[:, 0]
-    dated = dated_rows(times, np.arange(len(y)) if weights is None else np.flatnonzero(weights))
-    outlook = unmeasured_outlook(data.time.feature, times[dated], y[dated], "quantiles", False)
-    outlook = replace(outlook, end=data.time.end, is_amount=data.ends.is_amount[0])
-    most = max(rows_for_plain_folds(len(dated)), ROWS_PER_COLUMN * X.shape[1])
-    if not (folds := forward_folds(times, dated, data.clusters, most)):
+    history = History(data.time.feature, times, y, weights, data.clusters)
+    outlook = unmeasured_outlook(history, "quantiles", is_rigid=False)
+    support = outlook.support._replace(is_amount=data.ends.is_amount[0])
+    outlook = replace(outlook, end=data.time.end, support=support)
+    if not (folds := history.folds(True, max(PLAIN_ROWS, ROWS_PER_COLUMN * X.shape[1]))):
         return outlook
     around, tables = table_of_bounds(partial(errors.bounds, NEW_FEATURES), FORWARD_LEVELS), []
     usual = _sizes(errors.distribution.values[errors.distribution.weights[:, 0] > 0])
     for fitted, held_out in folds:
         # The penalty keeps the say that it has beside all the rows.
-        share = len(fitted) / max(n_rows, len(dated))
+        share = len(fitted) / max(n_rows, len(history.dated))
         refit = refit_for(rows, to_numpy(alpha) * share, settings)
         coef, intercept = refit(rows.at(fitted[:, None]))
         # Where errors grow over time, the fold's own ladder is that much narrower.
@@ -53,8 +53,7 @@ def look_ahead(
         own = _sizes(y[judged] - X[judged] @ coef - intercept) / usual
         tables.append((X[held_out] @ coef + intercept)[..., None] + around * own[:, None])
     table = np.nan_to_num(np.concatenate(tables))
-    backtest = Backtest.of(folds, times, y, weights, data.clusters, outlook.span)
-    return measured(outlook, backtest, table, has_trends=True)
+    return measured(outlook, history.backtest(folds), table, around + 0 * table, has_trends=True)
 
 
 def _sizes(errors: np.ndarray) -> np.ndarray:

@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from torchml._core.fitting.common import Fit
-from torchml._core.forecast.calibrate import Backtest
+from torchml._core.forecast.backtest import Backtest
 from torchml._core.forecast.detrend import Detrender, Form
 from torchml._core.forecast.forecaster import Member
 from torchml._core.forecast.outlook import FORWARD_LEVELS, horizons
 from torchml._core.forecast.series import MOST_COLUMNS, SeriesSearch
-from torchml._core.forecast.timeline import Timeline
+from torchml._core.forecast.timeline import YEAR, Timeline
 from torchml._core.losses import row_losses
 from torchml._core.memo import Memo
 from torchml._core.trees.training import TrainingRows
@@ -25,7 +25,8 @@ from torchml._core.validation.selection import simplest_within_noise
 # drift of their own if that leaves under the second.
 SERIES_SHARE, DRIFT_SHARE = 0.85, 0.99
 DAMPINGS = (0.0, 0.5, 1.0)  # the share of a slope that goes on
-SEASONS_HANDICAP = 1.02
+SEASONS_SEEN = 1.5  # years
+HANDICAP = 1.02  # on the loss of a candidate that must win clearly
 HALF_LIFE = 0.7  # of a row's weight in the learner, as a share of the history
 
 
@@ -87,21 +88,29 @@ def fit_members(
         found = forecast(forms, fits.screen, origins)[:, is_known] / sizes[:, None]
         return row_losses(judges.y[:, 0] / sizes, found, FORWARD_LEVELS)
 
-    # The seasons must earn their place, or one year's chance would be expected every year.
+    # In a short history the seasons must earn their place, or a shift would be expected each year.
+    # In a longer one they stay unless they do harm, since the folds may have missed the busy one.
     if whole.has_seasons:
         plain = [
             replace(o, detrender=o.detrender.without_seasons()) if o.detrender.has_seasons else o
             for o in origins
         ]
         both = np.array([losses([whole.usual_form], own)[1] for own in (plain, origins)])
-        if simplest_within_noise(both * [[1], [SEASONS_HANDICAP]], judges) == 0:
+        if whole.span > SEASONS_SEEN * YEAR:
+            is_plain = simplest_within_noise(both[::-1] * [[1], [HANDICAP]], judges) == 1
+        else:
+            is_plain = simplest_within_noise(both * [[1], [HANDICAP]], judges) == 0
+        if is_plain:
             whole, origins = whole.without_seasons(), plain
     options = [forms for n in (1, 2) for forms in combinations(whole.forms, n)]
     tried = np.array([losses(forms, origins) for forms in options])
     best = simplest_within_noise(np.concatenate(tried), judges, n_errors=0) // len(DAMPINGS)
-    damping = simplest_within_noise(tried[best], judges)
-    members = [_fit(whole, form, fits.final, DAMPINGS[damping]) for form in options[best]]
-    return members, forecast(options[best], fits.trial, origins)[damping]
+    forms, damping = options[best], simplest_within_noise(tried[best], judges)
+    # A shift in the last fold costs every candidate alike, and only a level can follow it.
+    both = np.array([tried[best, damping], losses(["none"], origins)[0] * HANDICAP])
+    forms = ("none",) if simplest_within_noise(both, judges) else forms
+    members = [_fit(whole, form, fits.final, DAMPINGS[damping]) for form in forms]
+    return members, forecast(forms, fits.trial, origins)[damping]
 
 
 def _find_series(table: TrainingRows, timeline: Timeline) -> list[tuple[int, ...]]:
@@ -116,12 +125,12 @@ def _find_series(table: TrainingRows, timeline: Timeline) -> list[tuple[int, ...
     key: tuple[int, ...] = ()
     columns = [feature for feature in free if feature not in timeline.calendar]
     while len(key) < MOST_COLUMNS and (
-        more := search.extend(compressed, [key], columns, SERIES_SHARE)
+        more := search.extend(compressed, [key], columns, SERIES_SHARE, names_only=True)
     ):
         key = more
     detrender = Detrender(table, timeline, [key])
     unexplained = detrender.fit(detrender.usual_form).unexplained
-    other = search.extend(unexplained, sorted({(), key}), free, DRIFT_SHARE)
+    other = search.extend(unexplained, sorted({(), key}), free, DRIFT_SHARE, names_only=False)
     return [key] if other is None or other == key else [key, other]
 
 

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from torchml._core.fitting.forecast import Fits, fit_members
-from torchml._core.forecast.calibrate import Backtest, measured, unmeasured_outlook
+from torchml._core.forecast.backtest import History
+from torchml._core.forecast.calibrate import measured, unmeasured_outlook
 from torchml._core.forecast.forecaster import AsOf, Forecaster
 from torchml._core.forecast.outlook import FORWARD_LEVELS, Outlook
-from torchml._core.forecast.timeline import dated_rows, forward_folds, recent, rows_for_plain_folds
+from torchml._core.forecast.timeline import recent
 from torchml._core.predictor import Predictor
 from torchml._core.trees.training import TrainingRows
 from torchml._core.validation.calibrate import RunTrials
@@ -23,12 +24,6 @@ MOST_RECENT_TIMES, RECENT_ROWS = 12, 500
 class Prepared(NamedTuple):
     predictor: Predictor[Any]
     outlook: Outlook | None
-
-
-class _Forward(NamedTuple):
-    rows: np.ndarray  # those that have a time and a weight
-    folds: list[Fold]
-    backtest: Backtest
 
 
 def with_refits(predictor: Predictor[Any], table: TrainingRows, run: RunTrials) -> Prepared:
@@ -52,36 +47,44 @@ def with_refits(predictor: Predictor[Any], table: TrainingRows, run: RunTrials) 
         found = learner.distribution(learner.locate(X), predictor.calibration)
         return found.quantiles(FORWARD_LEVELS)
 
-    def measure(outlook: Outlook, forward: _Forward) -> Prepared:
-        found = np.concatenate([quantiles(run([fold])[0], fold) for fold in forward.folds])
-        outlook = measured(outlook, forward.backtest, found)
-        if not is_tuned:
-            return Prepared(predictor, outlook)
-        encoded = replace(table, X=predictor.encoding.apply(table.X))
-        typical = as_of(predictor.learner, encoded, forward.rows)
-        return Prepared(replace(predictor, as_of=typical), outlook)
+    def measure(outlook: Outlook, history: History, folds: list[Fold]) -> Prepared:
+        found = np.concatenate([quantiles(run([fold])[0], fold) for fold in folds])
+        ready, backtest = predictor, history.backtest(folds)
+        if is_tuned:
+            encoded = replace(table, X=predictor.encoding.apply(table.X))
+            ready = replace(predictor, as_of=as_of(predictor.learner, encoded, history.dated))
+        final = ready.later_quantiles(
+            table.X[backtest.rows], 0 * backtest.horizons, table.n_threads
+        )
+        return Prepared(ready, measured(outlook, backtest, found, final, has_trends=False))
 
-    most = None if is_tuned else rows_for_plain_folds(len(table.weighted))
-    return _prepare(predictor, table, measure, most)
+    return _prepare(predictor, table, measure)
 
 
 def with_forecaster(predictor: Predictor[Any], table: TrainingRows, fits: Fits) -> Prepared:
     """Give later rows learners of their own, on top of the trends of their series."""
 
-    def measure(outlook: Outlook, forward: _Forward) -> Prepared:
-        rows, folds, backtest = forward
-        members, tables = [], []
+    def measure(outlook: Outlook, history: History, folds: list[Fold]) -> Prepared:
+        backtest, members, tables = history.backtest(folds), [], []
         for i in range(table.y.shape[1]):
             own = replace(table, y=table.y[:, [i]], output_scales=None)
             judged = replace(backtest, y=backtest.y[:, [i]])
-            found = fit_members(own, rows, folds, judged, fits)
+            found = fit_members(own, history.dated, folds, judged, fits)
             members.append(found[0])
             tables.append(found[1])
         quantiles = np.stack(tables, axis=1)
         if not (is_known := ~np.isnan(quantiles).any(axis=(1, 2))).any():
             return Prepared(predictor, outlook)
-        outlook = measured(outlook, backtest.take(is_known), quantiles[is_known], has_trends=True)
-        return Prepared(replace(predictor, forecaster=Forecaster(members)), outlook)
+        ready, backtest = (
+            replace(predictor, forecaster=Forecaster(members)),
+            backtest.take(is_known),
+        )
+        final = ready.later_quantiles(
+            table.X[backtest.rows], 0 * backtest.horizons, table.n_threads
+        )
+        return Prepared(
+            ready, measured(outlook, backtest, quantiles[is_known], final, has_trends=True)
+        )
 
     return _prepare(predictor, table, measure)
 
@@ -89,22 +92,17 @@ def with_forecaster(predictor: Predictor[Any], table: TrainingRows, fits: Fits) 
 def _prepare(
     predictor: Predictor[Any],
     table: TrainingRows,
-    measure: Callable[[Outlook, _Forward], Prepared],
-    most_fitted: int | None = None,
+    measure: Callable[[Outlook, History, list[Fold]], Prepared],
 ) -> Prepared:
     # Nothing may switch along a constrained feature, as the future would along the time.
     if (timeline := table.timeline) is None or table.directions[timeline.feature]:
         return Prepared(predictor, None)
-    times = timeline.times(table.X)
-    rows = dated_rows(times, table.weighted)
-    outlook = unmeasured_outlook(
-        timeline.feature, times[rows], table.y[rows], predictor.reach, predictor.is_constrained
+    history = History(
+        timeline.feature, timeline.times(table.X), table.y, table.weights, table.clusters
     )
-    outlook = replace(outlook, is_amount=(table.y[table.weighted] >= 0).all(axis=0))
-    if not (folds := forward_folds(times, rows, table.clusters, most_fitted)):
-        return Prepared(predictor, outlook)
-    backtest = Backtest.of(folds, times, table.y, table.weights, table.clusters, outlook.span)
-    return measure(outlook, _Forward(rows, folds, backtest))
+    outlook = unmeasured_outlook(history, predictor.reach, predictor.is_constrained)
+    folds = history.folds(is_plain=predictor.calibration is None)
+    return measure(outlook, history, folds) if folds else Prepared(predictor, outlook)
 
 
 @np.errstate(all="ignore")

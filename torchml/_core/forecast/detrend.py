@@ -12,19 +12,18 @@ from torchml._core.forecast.series import Series
 from torchml._core.forecast.smoothing import Panel
 from torchml._core.forecast.timeline import Timeline
 from torchml._core.memo import Memo
-from torchml._core.robust import clip_wild, tempered
+from torchml._core.robust import clip_far, clip_wild, tempered
 from torchml._core.trees.bagging import Bagged, grow_forest
 from torchml._core.trees.forest import Forest
 from torchml._core.trees.rules import Rules
 from torchml._core.trees.training import TrainingRows
 
-# Trends add to the target, or multiply it, or add to what a linear model leaves of it.
-Form = Literal["additive", "multiplicative", "linear"]
+# There are no trends; or they add to the target, multiply it, or add to what a linear model leaves.
+Form = Literal["none", "additive", "multiplicative", "linear"]
 
-N_ROUNDS = 2
+N_ROUNDS = 3
 PILOT_TREES, PILOT_LEAF, PILOT_DRAWS = 6, 20, 5000
 LINEAR_SHARE = 0.8  # a linear model is tried if it leaves under this share of the error
-LOOSE_CLIP = 10
 MOST_TERMS, TERM_PENALTY = 64, 1e-3
 
 
@@ -72,7 +71,7 @@ class Detrender:
 
     @cached_property
     def forms(self) -> list[Form]:
-        """Those that are worth a try."""
+        """Those with trends that are worth a try."""
         is_worth: dict[Form, bool] = {
             "additive": True,
             "multiplicative": self.is_amount,
@@ -90,6 +89,10 @@ class Detrender:
 
     @np.errstate(all="ignore")
     def _fit(self, form: Form) -> Detrended:
+        if form == "none":
+            ones = np.ones(len(self.series[0]))
+            flat = Trends(self.series[0], np.zeros((len(ones), 2)))
+            return Detrended(Baseline([flat], ones, NO_TERMS, None), self.y, self.y)
         linear = self._linear_terms[0] if form == "linear" else NO_TERMS
         y, offset, own = self.y - linear.at(self.table.X), None, self.numbers[0]
         if form == "multiplicative" and self.is_amount:
@@ -105,10 +108,9 @@ class Detrender:
         fitted = self.common.line(tame - known)
         fitted += self.panels[0].line(tame - known - fitted)
         for _ in range(N_ROUNDS):
-            # A shift in the last few rows looks wild too, so far less is clipped for the level.
-            apart = u - centres[own] - fitted
-            most = LOOSE_CLIP * np.abs(clip_wild(apart)).max()
-            rest = fitted + apart.clip(-most, most) - self._explained(apart)
+            # A late shift or a short season looks wild too, so only the wildest are clipped.
+            apart = clip_far(u - centres[own] - fitted)
+            rest = fitted + apart - self._explained(apart)
             fitted, lines = self._smooth(rest)
         lines[0][:, 0] += centres
         trends = [Trends(*pair) for pair in zip(self.series, lines, strict=True)]
@@ -173,7 +175,7 @@ class Detrender:
     def _explained(self, values: np.ndarray) -> np.ndarray:
         """Return what a small forest, which cannot tell the time, predicts out of bag."""
         rows = np.arange(len(values))
-        table = replace(self.table, y=clip_wild(values)[:, None], weights=None, clusters=None)
+        table = replace(self.table, y=values[:, None], weights=None, clusters=None)
         leaf = int(np.clip(len(rows) // 50, 2, PILOT_LEAF))
         rules = Rules.of(table.sorted, None, leaf, 0.7)
         bagging = table.bagging(rules, 0, min(PILOT_DRAWS / len(rows), 1), rows)

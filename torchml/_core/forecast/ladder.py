@@ -22,6 +22,12 @@ def table_of_bounds(bounds: Callable[[float, float], Any], levels: np.ndarray) -
     return np.stack(columns, axis=-1)
 
 
+def spreads_of(levels: np.ndarray, table: np.ndarray) -> np.ndarray:
+    """Return the deviations (rows, outputs, 1) of normal laws that have the same outer quantiles."""
+    width = 2 * ndtri(levels[-1])
+    return table[..., -1:] / width - table[..., :1] / width
+
+
 class Ladder(NamedTuple):
     """Maps positions to values. At the normal score of a level stands the quantile at that level.
 
@@ -37,9 +43,8 @@ class Ladder(NamedTuple):
         cls, levels: np.ndarray, table: np.ndarray, least_slope: np.ndarray, is_rigid: bool
     ) -> "Ladder":
         """The slope follows each row's own spread, unless that could break a constraint."""
-        rungs, width = ndtri(levels), 2 * ndtri(levels[-1])
-        spread = table[..., -1:] / width - table[..., :1] / width
-        return cls(rungs, table, np.maximum(spread * (not is_rigid), least_slope[:, None]))
+        spreads = spreads_of(levels, table) * (not is_rigid)
+        return cls(ndtri(levels), table, np.maximum(spreads, least_slope[:, None]))
 
     @np.errstate(over="ignore")
     def values(self, positions: np.ndarray) -> np.ndarray:
@@ -53,15 +58,17 @@ class Ladder(NamedTuple):
         found = np.minimum(np.maximum((1 - share) * low + share * high, low), high)
         return np.minimum(np.maximum(found + (positions - inside) * self.slope, -LARGEST), LARGEST)
 
-    def positions(self, y: np.ndarray, floor: np.ndarray, start: float = 0.0) -> np.ndarray:
-        """Return where targets (rows, outputs) stand, none of which is under `floor`.
+    def positions(self, least: np.ndarray, most: np.ndarray, start: float = 0.0) -> np.ndarray:
+        """Return where targets stand, each of which spans some values (rows, outputs).
 
         A tied target has a whole range of positions. Those are dealt out evenly, from `start`.
         """
-        low = np.where(y <= floor, -np.inf, self._position(y, self.table < y[..., None]))
-        high = self._position(y, self.table <= y[..., None])
-        uniform = ((start + 1 + np.arange(len(y))) * GOLDEN % 1)[:, None]
+        low = self._position(least, self.table < least[..., None])
+        high = self._position(most, self.table <= most[..., None])
+        uniform = ((start + 1 + np.arange(len(low))) * GOLDEN % 1)[:, None]
         dealt = ndtri(ndtr(low) + uniform * (ndtr(high) - ndtr(low)))
+        # So far out that the normal law has no digits left, the nearer end stands for the range.
+        dealt = np.where(np.isfinite(dealt), dealt, 0)
         return np.clip(dealt, low, high).clip(-1e100, 1e100)
 
     @np.errstate(all="ignore")

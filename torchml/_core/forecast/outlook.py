@@ -7,8 +7,9 @@ import numpy as np
 
 from torchml._core.distributions import Distribution
 from torchml._core.forecast.ladder import LARGEST, Ladder
+from torchml._core.forecast.support import Support
 from torchml._core.forecast.tracker import Tracker
-from torchml._core.saved import HUGE, fetch, fetch_array, fetch_within
+from torchml._core.saved import HUGE, fetch, fetch_within
 
 # What follows the outlook: only intervals, quantiles too, or even a plain prediction of the mean.
 Reach = Literal["intervals", "quantiles", "means"]
@@ -32,16 +33,12 @@ class Outlook:
     is_rigid: bool  # see `Ladder.of`, as for the next
     least_slope: np.ndarray  # (outputs,)
     growth: np.ndarray  # (outputs,): errors grow as √(1 + growth * horizon)
-    is_amount: np.ndarray  # (outputs,): whether no target so far was negative
+    support: Support
     tracker: Tracker
 
     @property
     def levels(self) -> np.ndarray:
         return FORWARD_LEVELS if self.is_measured else TRUSTED_LEVELS
-
-    @property
-    def floor(self) -> np.ndarray:
-        return np.where(self.is_amount, 0.0, -np.inf)
 
     def horizons(self, times: np.ndarray) -> np.ndarray:
         return horizons(times.astype(np.float64, copy=False), self.end, self.span)
@@ -50,13 +47,11 @@ class Outlook:
         """Calibrate the quantiles (rows, outputs, levels) of rows with these times."""
         return Tracked(self, self._ladder(table), self._stretch(times))
 
-    def positions(self, table: np.ndarray, times: np.ndarray | None, y: np.ndarray) -> np.ndarray:
-        found = self._ladder(table).positions(y, self.floor, self.tracker.count)
-        return found / self._stretch(times)[..., 0]
-
     def update(self, table: np.ndarray, times: np.ndarray | None, y: np.ndarray) -> "Outlook":
-        outlook = replace(self, is_amount=self.is_amount & (y >= 0).all(axis=0))
-        return replace(outlook, tracker=self.tracker.update(outlook.positions(table, times, y)))
+        support = self.support.including(y)
+        positions = self._ladder(table).positions(*support.cells(y), self.tracker.count)
+        tracker = self.tracker.update(positions / self._stretch(times)[..., 0])
+        return replace(self, support=support, tracker=tracker)
 
     def _ladder(self, table: np.ndarray) -> Ladder:
         return Ladder.of(self.levels, table, self.least_slope, self.is_rigid)
@@ -68,7 +63,7 @@ class Outlook:
 
     def export(self) -> dict[str, Any]:
         saved = {field.name: getattr(self, field.name) for field in fields(self)}
-        return saved | {"tracker": self.tracker.export()}
+        return saved | {"support": self.support._asdict(), "tracker": self.tracker.export()}
 
     @classmethod
     def restore(cls, saved: dict[str, Any], n_columns: int, n_outputs: int) -> "Outlook":
@@ -86,7 +81,7 @@ class Outlook:
             fetch(saved, "is_rigid", bool),
             fetch_within(saved, "least_slope", (n_outputs,), 0, LARGEST),
             fetch_within(saved, "growth", (n_outputs,), 0, HUGE),
-            fetch_array(saved, "is_amount", np.bool_, (n_outputs,)),
+            Support.restore(saved["support"], n_outputs),
             Tracker.restore(saved["tracker"], n_outputs),
         )
 
@@ -110,7 +105,7 @@ class Tracked(Distribution):
 
     def quantiles(self, levels: np.ndarray) -> np.ndarray:
         found = self.ladder.values(self.outlook.tracker.positions(levels) * self.stretch)
-        return np.maximum(found, self.outlook.floor[:, None], out=found)
+        return self.outlook.support.snap(found)
 
     def sample(self, uniform: np.ndarray) -> np.ndarray:
         is_joint, tracker = self.shape[1] > 1, self.outlook.tracker

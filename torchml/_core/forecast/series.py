@@ -13,9 +13,9 @@ from torchml._core.saved import fetch_array
 from torchml._core.trees.training import TrainingRows
 
 N_BLOCKS, BLOCK_MEMORY = 10, 0.6
-FEWEST_ROWS = 3  # in a series, on average
+FEWEST_ROWS = 2  # in a series, on average
 MOST_COLUMNS = 3
-FEW_VALUES = 7  # a number with no more may name series, whatever its neighbours do
+STEADY = 0.85  # a rank correlation
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +82,12 @@ class SeriesSearch:
         self.codes = {f: codes for f, codes in coded.items() if 0 < codes.max() < self.most}
 
     def extend(
-        self, y: np.ndarray, starts: Sequence[tuple[int, ...]], among: Sequence[int], share: float
+        self,
+        y: np.ndarray,
+        starts: Sequence[tuple[int, ...]],
+        among: Sequence[int],
+        share: float,
+        names_only: bool,
     ) -> tuple[int, ...] | None:
         """Add the best feature to one of the keys, if that leaves this share of the loss."""
         y = y - _means(self.blocks, y)[self.blocks]
@@ -97,13 +102,26 @@ class SeriesSearch:
         better = (
             key for key in sorted(losses, key=losses.__getitem__) if losses[key] < share * least
         )
-        return next((key for key in better if self._names_rows(y, key, losses[key] / share)), None)
+        return next(
+            (
+                key
+                for key in better
+                if not names_only or self._names_rows(y, key, losses[key] / share)
+            ),
+            None,
+        )
 
     def _names_rows(self, y: np.ndarray, key: tuple[int, ...], loss: float) -> bool:
-        """Tell a number that names a series from an amount, whose neighbours would do as well."""
+        """Tell a number that names a series from an amount, which a later row may have any of.
+
+        Targets rise or fall steadily with an amount, or its neighbours would do as well as it.
+        """
         codes = self.codes[key[-1]]
-        if not self.is_ordered[key[-1]] or codes.max() < FEW_VALUES:
+        if not self.is_ordered[key[-1]] or codes.max() < 2:
             return True
+        ranks = _means(codes, y).argsort().argsort()
+        if abs(np.corrcoef(ranks, np.arange(len(ranks)))[0, 1]) > STEADY:
+            return False
         return loss < self._loss(y, _cross(self._numbers(key[:-1]), codes // 2))
 
     def _numbers(self, key: tuple[int, ...]) -> np.ndarray:

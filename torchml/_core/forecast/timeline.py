@@ -10,7 +10,7 @@ from torchml._core.validation.folds import MOST_HELD_OUT, Fold, at_most
 # Each fold is fitted to this share of the rows, the earliest, and judged on those up to the next.
 ORIGINS = (0.55, 0.7, 0.85)
 RECENT_SHARE, FEWEST_RECENT_TIMES = 0.1, 5
-PLAIN_SHARE, PLAIN_ROWS = 0.35, 2000
+FEWEST_FOR_STRAYS, STRAY_SPANS = 20, 1
 YEAR = 365 * 86400
 
 
@@ -48,8 +48,14 @@ class Timeline:
 
 
 def dated_rows(times: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Keep the rows whose time is known."""
-    return rows[np.isfinite(times[rows])]
+    """Keep the rows whose time is known. A stray one, such as 1970 or 9999, stands for a gap."""
+    rows = rows[np.isfinite(times[rows])]
+    if len(rows) < FEWEST_FOR_STRAYS:
+        return rows
+    own, few = times[rows] / 4, max(len(rows) // 100, 1)
+    first, last = np.partition(own, [few, -1 - few])[[few, -1 - few]]
+    room = STRAY_SPANS * (last - first) or np.inf
+    return rows[(own >= first - room) & (own <= last + room)]
 
 
 def recent(times: np.ndarray) -> np.ndarray:
@@ -59,18 +65,13 @@ def recent(times: np.ndarray) -> np.ndarray:
     return times >= min(rising[int((1 - RECENT_SHARE) * len(rising))], enough_times)
 
 
-def rows_for_plain_folds(n_rows: int) -> int:
-    """A plain model is fitted only once otherwise, so its folds take a part of a large table."""
-    return max(int(PLAIN_SHARE * n_rows), PLAIN_ROWS)
-
-
 def forward_folds(
     times: np.ndarray, rows: np.ndarray, clusters: np.ndarray | None, most_fitted: int | None = None
 ) -> list[Fold]:
     """Hold out later blocks of some dated rows, each from a fit to what came before it."""
     own, random = times[rows], np.random.default_rng(0)
     rising = np.sort(own)
-    later = rising[rising > rising[0]]
+    later = np.unique(rising)[2:]  # a fit to one time alone says nothing of change
     if not len(later):
         return []
     starts = np.unique(rising[(np.array(ORIGINS) * len(own)).astype(int)].clip(later[0]))

@@ -21,6 +21,7 @@ DENSITY = np.exp(-(GRID**2) / 2) / np.sqrt(2 * np.pi)
 # Misses are made good over `memory` rows, and the window forgets so many times more slowly.
 WINDOW_MEMORY = 2
 MOST_GAIN, MOST_RENEWED = 0.5, 0.3  # by one batch, however large
+MOST_SURPRISE = 6
 FEWEST_MISSES = 10  # a far level waits for the rows in which it expects so many
 LEAK = 0.03  # lets a far level return once the window has caught up with a shift
 
@@ -85,7 +86,9 @@ class Tracker:
         steps = (gains * (LEVELS - below) / DENSITY).clip(-1, 1)
         corrections = self.corrections * (1 - LEAK * gains.max()) + steps
 
-        added = _summarise(positions, np.ones(n), min(n, WINDOW // 4))
+        # One wild target must not own the tail, and so the mean. A real shift gets in by steps.
+        most = MOST_SURPRISE * (1 + np.abs(self.window).max(axis=0))
+        added = _summarise(positions.clip(-most, most), np.ones(n), min(n, WINDOW // 4))
         share = min(n / (WINDOW_MEMORY * self.memory), MOST_RENEWED)
         kept = self.weights[len(added) :]
         weights = np.append(kept * (1 - share) / kept.sum(), [share / len(added)] * len(added))
