@@ -12,12 +12,13 @@ __version__ = "0.1.0"
 from torchml.model import Model, load
 
 if TYPE_CHECKING:
-    from torchml import conformal, ensemble, inspection, linear_model, metrics, plot, tree
+    from torchml import conformal, ensemble, export, inspection, linear_model, metrics, plot, tree
 
 __all__ = [
     "Model",
     "conformal",
     "ensemble",
+    "export",
     "inspection",
     "linear_model",
     "load",

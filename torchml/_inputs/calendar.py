@@ -12,13 +12,13 @@ from torchml._inputs.zones import DAY, format_offset, utc_offsets
 CALENDAR_KINDS = ("hour", "weekday", "day_of_year")
 
 _WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
-_DAYS_IN_400_YEARS = 146_097
+DAYS_IN_400_YEARS = 146_097
 
 
 def calendar_features(seconds: np.ndarray, zone: str | None) -> tuple[np.ndarray, ...]:
     """Return the hour (0 to 23), weekday (Monday is 0) and day of the year (1 to 366)."""
     days, since_midnight = np.divmod(seconds + utc_offsets(seconds, zone), DAY)
-    return since_midnight // 3600, (days + 3) % 7, _days_of_year()[days % _DAYS_IN_400_YEARS]
+    return since_midnight // 3600, (days + 3) % 7, _days_of_year()[days % DAYS_IN_400_YEARS]
 
 
 @cache

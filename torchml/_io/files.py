@@ -38,7 +38,7 @@ def save(model: torch.nn.Module, path: str | os.PathLike[str]) -> None:
         "tensors": tensors,
         "widths": widths,
     }
-    _write_atomically(_pack(contents), Path(os.path.realpath(path)))
+    write_atomically(_pack(contents), path)
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -104,7 +104,9 @@ def _unpack(archive: bytes, source: str) -> Any:
         raise ValueError(f"{source} is truncated, damaged or not a torchml model.") from error
 
 
-def _write_atomically(archive: memoryview, path: Path) -> None:
+def write_atomically(contents: memoryview, path: str | os.PathLike[str]) -> None:
+    """Replace the file at `path`, or the one that it links to, only once the new one is whole."""
+    path = Path(os.path.realpath(path))
     if not path.parent.is_dir():
         raise FileNotFoundError(f"Cannot save to {str(path)!r}: its folder does not exist.")
     draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
@@ -112,7 +114,7 @@ def _write_atomically(archive: memoryview, path: Path) -> None:
         with draft.open("xb") as file:
             if path.exists():
                 shutil.copymode(path, draft)
-            file.write(archive)
+            file.write(contents)
             file.flush()
             os.fsync(file.fileno())
         os.replace(draft, path)

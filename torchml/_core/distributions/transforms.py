@@ -1,6 +1,7 @@
 """Distributions that are made from the quantiles of others."""
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -68,10 +69,10 @@ class Blend(Distribution):
         self.parts, self.shares, self.shape = parts, shares, parts[0].shape
 
     def quantiles(self, levels: np.ndarray) -> np.ndarray:
-        found = np.array([part.quantiles(levels) for part in self.parts])
+        found = [part.quantiles(levels) for part in self.parts]
         blend = sum(share * part for share, part in zip(self.shares, found, strict=True))
         # Where the parts agree on a tied target, rounding must not move the blend off it.
-        return np.clip(blend, found.min(axis=0), found.max(axis=0))
+        return np.clip(blend, reduce(np.minimum, found), reduce(np.maximum, found))
 
 
 class Recalibrated(Distribution):

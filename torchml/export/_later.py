@@ -1,0 +1,94 @@
+"""Later rows in a graph: the forecasts of their series, and the outlook that calibrates them."""
+
+from typing import Any
+
+import numpy as np
+
+from torchml._core.forecast.baseline import Baseline, LinearTerms
+from torchml._core.forecast.forecaster import AsOf, Forecaster
+from torchml._core.forecast.ladder import LARGEST, Ladder
+from torchml._core.forecast.outlook import FORWARD_LEVELS, Outlook, Tracked
+from torchml._core.forecast.series import Series
+from torchml.export._stacks import pairwise_sum, stack_distributions
+from torchml.export._tensor import Tensor, count_up_to, find, take
+
+USUAL_BATCH = 2**14  # rows; a mean takes as many levels at a time as would suit so many
+
+
+def later_rows(outlook: Outlook, forecaster: Forecaster | None, X: Tensor) -> Any:
+    """Mark the rows (rows,) that follow the outlook, as `_read_rows` does."""
+    is_later = X.full(True) if outlook.time is None else X[:, outlook.time] > outlook.end
+    for members in forecaster.members if forecaster else []:
+        is_later = is_later & (_series_numbers(members[0].baseline.trends[0].series, X) >= 0)
+    return is_later
+
+
+def as_of(typical: AsOf, is_later: Tensor, X: Any) -> Any:
+    """As `AsOf.apply`, for the later rows only."""
+    values = typical.apply(np.zeros(X.shape))
+    is_clock = np.isin(np.arange(X.shape[1]), typical.features)
+    return np.where(is_later[:, None] & is_clock, values, X)
+
+
+def tracked(outlook: Outlook, table: Any, X: Any) -> Tracked:
+    """As `Outlook.distribution`."""
+    found = outlook.distribution(table, None if outlook.time is None else X[:, outlook.time])
+    found.ladder, found.shape = _Ladder(*found.ladder), (USUAL_BATCH, *found.shape[1:])
+    return found
+
+
+class _Ladder(Ladder):
+    def values(self, positions: Any) -> Any:
+        rungs = self.rungs
+        if not isinstance(positions, Tensor):
+            positions = self.table.full(0.0)[:, None, None] + positions  # type: ignore[attr-defined]
+        inside = positions.clip(rungs[0], rungs[-1])
+        step = count_up_to(rungs[1:-1], inside)
+        share = (inside - take(rungs, step)) / take(np.diff(rungs), step)
+        low, high = (np.take_along_axis(self.table, i, -1) for i in (step, step + 1))
+        found = ((1 - share) * low + share * high).clip(low, high)
+        return (found + (positions - inside) * self.slope).clip(-LARGEST, LARGEST)
+
+
+def forecast(forecaster: Forecaster, horizons: Any, X: Tensor) -> Any:
+    """As `Forecaster.quantiles`."""
+
+    def of_member(baseline: Baseline, learner: Any) -> Any:
+        rest = stack_distributions(learner, X)(None).quantiles(FORWARD_LEVELS)[:, 0]
+        return _targets(baseline, X, horizons, rest)
+
+    found = [sum(of_member(*m) / len(members) for m in members) for members in forecaster.members]
+    return np.stack(found, axis=1).clip(-LARGEST, LARGEST)
+
+
+def _targets(baseline: Baseline, X: Tensor, horizons: Any, rest: Any) -> Any:
+    """As `Baseline.apply`."""
+    numbers = [_series_numbers(trends.series, X) for trends in baseline.trends]
+    level: Any = 0
+    for trends, own in zip(baseline.trends, numbers, strict=True):
+        lines = take(trends.lines, own)
+        level = level + np.where(own < 0, 0, lines[:, 0] + lines[:, 1] * horizons)
+    u, sizes = rest + level[:, None], take(baseline.sizes, numbers[0])[:, None]
+    if baseline.offset is not None:
+        return np.minimum(sizes * np.exp(u) - baseline.offset, LARGEST)
+    return np.nan_to_num(sizes * u + _linear_terms(baseline.linear, X)[:, None])
+
+
+def _linear_terms(linear: LinearTerms, X: Any) -> Any:
+    """As `LinearTerms.at`."""
+    if not len(linear.features):
+        return X.full(0.0)
+    (low, high, usual, coefficients), values = linear.terms, X[:, linear.features]
+    values = np.where(np.isnan(values), usual, values.clip(low, high))
+    return pairwise_sum((values - usual) * coefficients)
+
+
+def _series_numbers(series: Series, X: Tensor) -> Any:
+    """As `Series.find`. Series are told apart by one feature more at a time."""
+    found, known = X.full(0), np.zeros(len(series), np.int64)
+    for feature, keys in zip(series.features, series.keys.T, strict=True):
+        values, codes = np.unique(keys, return_inverse=True)
+        # One place is left free in each group, where the code -1 of the next finds no series.
+        pairs, known = np.unique(known * (len(values) + 1) + codes, return_inverse=True)
+        found = find(pairs, found * (len(values) + 1) + find(values, X[:, feature]))
+    return take(np.append(known.argsort(), -1), found)

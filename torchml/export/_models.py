@@ -1,0 +1,135 @@
+"""The hooks of `Answering` for each kind of model, on the rows of a graph."""
+
+from abc import ABC, abstractmethod
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from torchml._core.distributions import Shifted
+from torchml._core.forecast.ladder import table_of_bounds
+from torchml._core.forecast.outlook import Outlook
+from torchml._core.predictor import Predictor, plain_level
+from torchml._core.trees.tree import FittedTree
+from torchml._io.state import Fitted
+from torchml.export._categories import by_kind, slots_of, with_statistics
+from torchml.export._columns import read_features
+from torchml.export._later import as_of, forecast, later_rows, tracked
+from torchml.export._stacks import stack_distributions
+from torchml.export._tensor import take
+from torchml.export._trees import tree_distributions, tree_means
+from torchml.linear_model._data import design_column, indicator_counts
+from torchml.linear_model._weight import array_weight
+
+
+class Answers(ABC):
+    """A graph has no branches: it answers each row as a usual and as a later one, and picks."""
+
+    def __init__(self, fitted: Fitted) -> None:
+        self.fitted, self.X = fitted, read_features(fitted.schema)
+
+    @abstractmethod
+    def quantiles(self, levels: np.ndarray) -> Any:
+        """Return (rows, outputs, levels) for rows that do not follow the outlook."""
+
+    @abstractmethod
+    def means(self) -> Any:
+        """Return (rows, outputs) for them."""
+
+    @abstractmethod
+    def ladders(self, outlook: Outlook) -> Any: ...
+
+    def is_later(self, outlook: Outlook) -> Any:
+        return later_rows(outlook, None, self.X)
+
+    def predict(self, levels: np.ndarray | None) -> Any:
+        """Return (rows, outputs, levels), as `_answer` does, or without levels `_answer_point`."""
+        outlook, reaches = self.fitted.outlook, ["means"]
+        if levels is not None:
+            reaches.append("quantiles")
+        elif (level := plain_level(self.fitted.levels)) is not None:
+            levels = np.array([level])
+        usual = self.means()[..., None] if levels is None else self.quantiles(levels)
+        if outlook is None or outlook.reach not in reaches:
+            return usual
+        later = tracked(outlook, self.ladders(outlook), self.X)
+        found = later.mean()[..., None] if levels is None else later.quantiles(levels)
+        return np.where(self.is_later(outlook)[:, None, None], found, usual)
+
+
+class TreeAnswers(Answers):
+    """Those of a tree or a booster."""
+
+    def __init__(self, fitted: Fitted) -> None:
+        super().__init__(fitted)
+        predictor: Predictor[Any] = fitted.state.predictor
+        self.predictor, X = predictor, self.X
+        if predictor.as_of is not None and fitted.outlook and fitted.outlook.reach != "intervals":
+            X = as_of(predictor.as_of, self.is_later(fitted.outlook), X)
+        self.encoded = with_statistics(predictor.encoding, X)
+
+    @cached_property
+    def _distributions(self) -> Any:
+        learner = self.predictor.learner
+        make = tree_distributions if isinstance(learner, FittedTree) else stack_distributions
+        return make(learner, self.encoded)
+
+    def quantiles(self, levels: np.ndarray) -> Any:
+        calibrations = self.predictor.calibrations
+
+        def of_kind(kind: int) -> Any:
+            return self._distributions(calibrations.get(kind)).quantiles(levels)
+
+        return by_kind(self.predictor.novelty, self.X, calibrations, of_kind)
+
+    def means(self) -> Any:
+        return tree_means(self.predictor.learner, self.encoded)
+
+    def ladders(self, outlook: Outlook) -> Any:
+        if (forecaster := self.predictor.forecaster) is None:
+            return self.quantiles(outlook.levels)
+        return forecast(forecaster, outlook.horizons(self.X[:, outlook.time]), self.X)
+
+    def is_later(self, outlook: Outlook) -> Any:
+        return later_rows(outlook, self.predictor.forecaster, self.X)
+
+
+class LinearAnswers(Answers):
+    def predict(self, levels: np.ndarray | None) -> Any:
+        # A graph cannot raise, as `predict` does for a missing or infinite number.
+        return np.where(abs(self.means()[..., None]) < np.inf, super().predict(levels), np.nan)
+
+    def means(self) -> Any:
+        schema, weight = self.fitted.schema, array_weight(self.fitted)
+        if weight.ndim > 2:
+            raise ValueError(
+                "A batch of tasks cannot be exported to ONNX. A Ridge fitted on one task can."
+            )
+        intercept, coef = np.split(weight, [int(self.fitted.state.has_intercept)])
+        counts = indicator_counts(schema)[: schema.n_columns]
+        found = self.X.full(0.0)[:, None] + intercept.sum(axis=0)
+        if len(numbers := np.flatnonzero(counts == 0)):
+            found = found + self.X[:, numbers] @ coef[np.repeat(counts == 0, counts.clip(1))]
+        for feature in np.flatnonzero(counts):
+            own = coef[design_column(schema, feature) :][: counts[feature]]
+            found = found + take(np.pad(own, [(0, 1), (0, 0)]), slots_of(self.X[:, feature]))
+        return found
+
+    def quantiles(self, levels: np.ndarray) -> Any:
+        return Shifted(self.means(), self.fitted.state.errors.distribution).quantiles(levels)
+
+    def ladders(self, outlook: Outlook) -> Any:
+        errors, novelty = self.fitted.state.errors, self.fitted.state.categories
+        # With a time column, a later row repeats no training row.
+        if outlook.time is None and len(errors.repeated):
+            raise ValueError(
+                "The quantiles of this linear model cannot be exported to ONNX: since update, they "
+                "depend on whether a row repeats the features of training rows. It exports without "
+                "quantiles or before update, and a GradientBoostingRegressor exports in any case."
+            )
+
+        def of_kind(kind: int) -> np.ndarray:
+            return table_of_bounds(partial(errors.bounds, kind), outlook.levels)
+
+        kinds = range(novelty.n_kinds if novelty else 0)
+        return self.means()[..., None] + by_kind(novelty, self.X, kinds, of_kind)

@@ -1,0 +1,96 @@
+"""Trees in a graph: the leaves that rows reach, and what is looked up or added up by leaf."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from torchml._core.distributions import Distribution
+from torchml._core.distributions.calibrated import QuantileCalibration
+from torchml._core.trees.nodes import Nodes, offsets_of
+from torchml._core.trees.tree import FittedTree
+from torchml.export._tensor import Tensor, take
+
+BRANCH_LEQ, BRANCH_MEMBER = 0, 6
+TREES_AT_ONCE = 64  # bounds the memory for each row, and that for loading the trees
+
+
+def leaves_of(nodes: Nodes) -> np.ndarray:
+    """List the leaves, in the order by which `locate` numbers them."""
+    return np.flatnonzero(nodes.feature < 0).astype(np.int32)
+
+
+def locate(nodes: Nodes, X: Tensor) -> Tensor:
+    """Return the number (rows, trees) of the leaf that each row reaches."""
+    return leaf_values(nodes, np.cumsum(nodes.feature < 0) - 1.0, X).astype(np.int64)
+
+
+def add_leaves(nodes: Nodes, values: np.ndarray, X: Tensor) -> Any:
+    """Return the sum (rows,) of the trees, to the bit as `TreeSum.predict` does.
+
+    Other trees split on it, so its rounding matters. onnxruntime's own sum over trees depends on
+    how it shares them among threads.
+    """
+    total = X.full(0.0)
+    for own in np.split(np.arange(len(nodes)), nodes.roots[TREES_AT_ONCE::TREES_AT_ONCE]):
+        terms: list[Any] = [total[:, None], leaf_values(nodes.take(own), values[own], X)]
+        total = np.concatenate(terms, axis=1).cumsum(1)[:, -1]
+    return total
+
+
+def leaf_values(nodes: Nodes, values: np.ndarray, X: Tensor) -> Tensor:
+    """Return the value (rows, trees) of the leaf that each row reaches, given one for each node."""
+    is_leaf, is_root = nodes.feature < 0, nodes.parent < 0
+    # ONNX numbers splits and leaves apart. A tree that is one leaf has a split that leads to it.
+    is_listed = ~is_leaf | is_root
+    splits, split_number = np.flatnonzero(is_listed), np.cumsum(is_listed) - 1
+    number = np.where(is_leaf, np.cumsum(is_leaf) - 1, split_number)
+    left, right = (np.where(is_leaf[splits], splits, n) for n in (splits + 1, nodes.right[splits]))
+    counts, missing_left = nodes.code_counts[splits], nodes.missing_left[splits]
+    is_set = counts > 0
+    # The members of a set go the other way from missing values.
+    true, false = np.where(is_set & missing_left, [right, left], [left, right])
+    members = np.insert(nodes.codes.astype(float), offsets_of(counts[is_set])[1:], np.nan)
+    lists = {
+        "tree_roots": split_number[nodes.roots],
+        "nodes_featureids": nodes.feature[splits].clip(0),
+        "nodes_missing_value_tracks_true": missing_left & ~is_set,
+        "nodes_truenodeids": number[true],
+        "nodes_trueleafs": is_leaf[true],
+        "nodes_falsenodeids": number[false],
+        "nodes_falseleafs": is_leaf[false],
+        "leaf_targetids": (np.cumsum(is_root) - 1)[is_leaf],
+    }
+    return X.apply(
+        "TreeEnsemble",
+        [X],
+        np.zeros((1, len(nodes.roots))),
+        n_targets=len(nodes.roots),
+        nodes_modes=np.where(is_set, BRANCH_MEMBER, BRANCH_LEQ).astype(np.uint8),
+        nodes_splits=nodes.threshold[splits],
+        leaf_weights=values[is_leaf],
+        **({"membership_values": members} if len(members) else {}),
+        **{name: array.astype(np.int64).tolist() for name, array in lists.items()},
+    )
+
+
+class Picked(Distribution):
+    """For each row, one of some distributions that are known beforehand."""
+
+    def __init__(self, known: Distribution, index: Tensor) -> None:
+        self.known, self.index, self.shape = known, index, (1, *known.shape[1:])
+
+    def quantiles(self, levels: np.ndarray) -> Any:
+        return take(self.known.quantiles(levels), self.index)
+
+
+def tree_distributions(
+    tree: FittedTree, X: Tensor
+) -> Callable[[QuantileCalibration | None], Distribution]:
+    """Return the rows' distributions under any calibration, which the tree works out by leaf."""
+    leaves, index = leaves_of(tree.nodes), locate(tree.nodes, X)[:, 0]
+    return lambda calibration: Picked(tree.distribution(leaves, calibration), index)
+
+
+def tree_means(tree: FittedTree, X: Tensor) -> Any:
+    return take(tree.leaf_means[leaves_of(tree.nodes)], locate(tree.nodes, X)[:, 0])
