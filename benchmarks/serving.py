@@ -75,7 +75,7 @@ def write_models(X, y, folder):
     model = ml.ensemble.GradientBoostingRegressor(random_state=0).fit(X, y)
     model.save(folder / "model.pt")
     ml.export.to_onnx(model, folder / "model.onnx", LEVELS)
-    coded = for_boosters(X.assign(y=y)).iloc[:, :-1]
+    coded = for_boosters(X.assign(target=y)).iloc[:, :-1]
     for level in LEVELS:
         peer = LGBMRegressor(objective="quantile", alpha=level, random_state=0, verbose=-1)
         peer.fit(coded, y).booster_.save_model(folder / f"model.{level}.txt")

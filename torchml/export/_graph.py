@@ -4,8 +4,6 @@ import hashlib
 import pickle
 from typing import Any, NamedTuple
 
-import numpy as np
-
 
 class Operation(NamedTuple):
     """Its result is known by its place in the graph."""

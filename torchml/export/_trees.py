@@ -1,6 +1,6 @@
 """Trees in a graph: the leaves that rows reach, and what is looked up or added up by leaf."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,9 @@ from torchml._core.trees.tree import FittedTree
 from torchml.export._tensor import Tensor, take
 
 BRANCH_LEQ, BRANCH_MEMBER = 0, 6
-TREES_AT_ONCE = 64  # bounds the memory for each row, and that for loading the trees
+# In one operator, unless a single tree has more. This bounds the memory for each row, and that
+# which onnxruntime needs to load the trees.
+MOST_TREES, MOST_LEAVES = 128, 4000
 
 
 def leaves_of(nodes: Nodes) -> np.ndarray:
@@ -20,9 +22,10 @@ def leaves_of(nodes: Nodes) -> np.ndarray:
     return np.flatnonzero(nodes.feature < 0).astype(np.int32)
 
 
-def locate(nodes: Nodes, X: Tensor) -> Tensor:
+def locate(nodes: Nodes, X: Tensor) -> Any:
     """Return the number (rows, trees) of the leaf that each row reaches."""
-    return leaf_values(nodes, np.cumsum(nodes.feature < 0) - 1.0, X).astype(np.int64)
+    numbers = [*_in_groups(nodes, np.cumsum(nodes.feature < 0) - 1.0, X)]
+    return np.concatenate(numbers, axis=1).astype(np.int64)
 
 
 def add_leaves(nodes: Nodes, values: np.ndarray, X: Tensor) -> Any:
@@ -31,15 +34,26 @@ def add_leaves(nodes: Nodes, values: np.ndarray, X: Tensor) -> Any:
     Other trees split on it, so its rounding matters. onnxruntime's own sum over trees depends on
     how it shares them among threads.
     """
-    total = X.full(0.0)
-    for own in np.split(np.arange(len(nodes)), nodes.roots[TREES_AT_ONCE::TREES_AT_ONCE]):
-        terms: list[Any] = [total[:, None], leaf_values(nodes.take(own), values[own], X)]
-        total = np.concatenate(terms, axis=1).cumsum(1)[:, -1]
-    return total
+    total: Any = X.full(0.0)[:, None]
+    for terms in _in_groups(nodes, values, X):
+        total = np.concatenate([total, terms], axis=1).cumsum(1)[:, -1:]
+    return total[:, 0]
 
 
-def leaf_values(nodes: Nodes, values: np.ndarray, X: Tensor) -> Tensor:
-    """Return the value (rows, trees) of the leaf that each row reaches, given one for each node."""
+def _in_groups(nodes: Nodes, values: np.ndarray, X: Any) -> Iterator[Any]:
+    """Yield the values (rows, trees) of the leaves that rows reach, a few trees at a time."""
+    # Splits that send missing values left read a copy of X in which those are the lowest of all.
+    # That loads and runs quicker than ONNX's flag for the purpose.
+    X = np.concatenate([X, np.where(np.isnan(X), -np.inf, X)], axis=1)
+    starts, first = np.append(nodes.roots, len(nodes)), 0
+    while first < len(nodes.roots):
+        fitting = int(starts.searchsorted(starts[first] + 2 * MOST_LEAVES, "right")) - 1
+        stop = min(max(fitting, first + 1), first + MOST_TREES)
+        own, first = np.arange(starts[first], starts[stop]), stop
+        yield _tree_ensemble(nodes.take(own), values[own], X)
+
+
+def _tree_ensemble(nodes: Nodes, values: np.ndarray, X: Tensor) -> Tensor:
     is_leaf, is_root = nodes.feature < 0, nodes.parent < 0
     # ONNX numbers splits and leaves apart. A tree that is one leaf has a split that leads to it.
     is_listed = ~is_leaf | is_root
@@ -48,13 +62,13 @@ def leaf_values(nodes: Nodes, values: np.ndarray, X: Tensor) -> Tensor:
     left, right = (np.where(is_leaf[splits], splits, n) for n in (splits + 1, nodes.right[splits]))
     counts, missing_left = nodes.code_counts[splits], nodes.missing_left[splits]
     is_set = counts > 0
+    copy = missing_left & ~is_set
     # The members of a set go the other way from missing values.
     true, false = np.where(is_set & missing_left, [right, left], [left, right])
     members = np.insert(nodes.codes.astype(float), offsets_of(counts[is_set])[1:], np.nan)
     lists = {
         "tree_roots": split_number[nodes.roots],
-        "nodes_featureids": nodes.feature[splits].clip(0),
-        "nodes_missing_value_tracks_true": missing_left & ~is_set,
+        "nodes_featureids": nodes.feature[splits].clip(0) + copy * len(nodes.is_category),
         "nodes_truenodeids": number[true],
         "nodes_trueleafs": is_leaf[true],
         "nodes_falsenodeids": number[false],
