@@ -14,6 +14,7 @@ nav:
       - Ridge: ridge.md
       - Tables: tables.md
       - Saving: saving.md
+      - Serving without Python: serving.md
       - Dask: dask.md
       - Moving from other libraries: moving.md
   - API reference: reference.md

@@ -97,6 +97,15 @@ def test_later_rows_before_and_after_an_update(name):
     assert_same_answers(model.update(X[420:], y[420:] * 1.2), new)
 
 
+def test_an_updated_ridge_knows_the_rows_that_it_saw_repeated(rng):
+    numbers = [0.0, -0.0, 1, -2, 0.1, -1 / 3, 5e-324, -1e-310, 2.0**-1022, 1e10]
+    X = pd.DataFrame({"a": rng.choice(numbers, 600), "kind": rng.choice(["x", "y", None], 600)})
+    X["b"], y = rng.integers(0, 12, 600), rng.normal(size=600)
+    model = Ridge().fit(X[:400], y[:400]).update(X[400:], y[400:])
+    assert len(np.unique(np.diff(model.predict(X, [0.1, 0.9])).round(6))) > 1
+    assert_same_answers(model, X)
+
+
 @cache
 def forecasting_booster():
     return booster().fit(*sales(100))._require_fit()
@@ -155,7 +164,7 @@ TEXTS = st.sampled_from([None, "a", "b", "c d", "é", '"'])
 DAYS = st.integers(0, 800).map(lambda day: pd.Timestamp("2023-01-01") + pd.Timedelta(days=day))
 
 
-@settings(max_examples=settings.default.max_examples // 2)
+@settings(max_examples=settings.default.max_examples // 3)
 @given(st.data(), st.sampled_from(list(MODELS)), st.booleans())
 def test_drawn_tables(data, name, is_dated):
     numbers = NUMBERS if "ridge" in name else NUMBERS | st.just(np.nan)

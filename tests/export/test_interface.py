@@ -92,14 +92,10 @@ def test_other_models_are_refused_for_one_that_exports(model):
         ml.export.to_onnx(model, "model.onnx")
 
 
-def test_fits_that_cannot_be_exported_exactly_are_refused(data):
+def test_a_batch_of_tasks_is_refused(data):
     X, y = data
     with pytest.raises(ValueError, match=r"batch of tasks.*one task can"):
         session_of(Ridge().fit(torch.tensor(X).reshape(2, 30, 2), torch.tensor(y).reshape(2, 30)))
-    updated = Ridge().fit(X.round(), y).update(X, y)
-    with pytest.raises(ValueError, match=r"repeats.*GradientBoostingRegressor"):
-        session_of(updated, [0.5])
-    np.testing.assert_allclose(ask(session_of(updated), X)[:, 0], updated.predict(X), rtol=1e-9)
 
 
 def test_bad_arguments_are_named(data):

@@ -58,7 +58,7 @@ def _kinds(novelty: Novelty, X: Any) -> Any:
     is_unseen = []
     for feature, seen in novelty.seen.items():
         codes = X[:, feature]
-        keys = np.where(np.isnan(codes), 0, np.where(codes >= 0, codes + 1, -1))
+        keys: Any = np.where(np.isnan(codes), 0, np.where(codes >= 0, codes + 1, -1))
         is_unseen.append(take(~seen, keys.astype(np.int64)))
     hidden = [()] * UNSEEN_CATEGORY + novelty.unseen_sets
     penalties = np.array([[-float(f not in own) for own in hidden] for f in novelty.seen])

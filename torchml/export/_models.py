@@ -11,10 +11,12 @@ from torchml._core.forecast.ladder import table_of_bounds
 from torchml._core.forecast.outlook import Outlook
 from torchml._core.predictor import Predictor, plain_level
 from torchml._core.trees.tree import FittedTree
+from torchml._core.validation.novelty import NEW_FEATURES, REPEATED_FEATURES
 from torchml._io.state import Fitted
 from torchml.export._categories import by_kind, slots_of, with_statistics
 from torchml.export._columns import read_features
 from torchml.export._later import as_of, forecast, later_rows, tracked
+from torchml.export._repeats import is_repeated
 from torchml.export._stacks import stack_distributions
 from torchml.export._tensor import take
 from torchml.export._trees import tree_distributions, tree_means
@@ -110,7 +112,7 @@ class LinearAnswers(Answers):
         found = self.X.full(0.0)[:, None] + intercept.sum(axis=0)
         if len(numbers := np.flatnonzero(counts == 0)):
             found = found + self.X[:, numbers] @ coef[np.repeat(counts == 0, counts.clip(1))]
-        for feature in np.flatnonzero(counts):
+        for feature in np.flatnonzero(counts).tolist():
             own = coef[design_column(schema, feature) :][: counts[feature]]
             found = found + take(np.pad(own, [(0, 1), (0, 0)]), slots_of(self.X[:, feature]))
         return found
@@ -120,16 +122,16 @@ class LinearAnswers(Answers):
 
     def ladders(self, outlook: Outlook) -> Any:
         errors, novelty = self.fitted.state.errors, self.fitted.state.categories
-        # With a time column, a later row repeats no training row.
-        if outlook.time is None and len(errors.repeated):
-            raise ValueError(
-                "The quantiles of this linear model cannot be exported to ONNX: since update, they "
-                "depend on whether a row repeats the features of training rows. It exports without "
-                "quantiles or before update, and a GradientBoostingRegressor exports in any case."
-            )
 
-        def of_kind(kind: int) -> np.ndarray:
+        def around(kind: int) -> Any:
             return table_of_bounds(partial(errors.bounds, kind), outlook.levels)
+
+        def of_kind(kind: int) -> Any:
+            # With a time column, no later row can repeat a training row.
+            if kind != NEW_FEATURES or outlook.time is not None or not len(errors.repeated):
+                return around(kind)
+            repeats = is_repeated(errors.repeated, self.fitted.schema, self.X)
+            return np.where(repeats[:, None, None], around(REPEATED_FEATURES), around(kind))
 
         kinds = range(novelty.n_kinds if novelty else 0)
         return self.means()[..., None] + by_kind(novelty, self.X, kinds, of_kind)

@@ -34,6 +34,8 @@ OPERATORS: dict[np.ufunc, str] = {
     np.isnan: "IsNaN",
     np.bitwise_and: "And",
     np.invert: "Not",
+    np.bitwise_xor: "BitwiseXor",
+    np.right_shift: "BitShift",
 }
 
 
@@ -74,7 +76,8 @@ class Tensor(NDArrayOperatorsMixin):
             return self.apply("Sum", [first, second if kind == "Add" else -second], like)
         if kind in ("Mul", "Div") and any(_rounds_to(1, x) for x in operands):
             return -self.apply(kind, [-x if _rounds_to(1, x) else x for x in operands], like)
-        return self.apply(kind, operands, like)
+        options = {"direction": "RIGHT"} if kind == "BitShift" else {}
+        return self.apply(kind, operands, like, **options)
 
     def __array_function__(self, function: Any, _: Any, args: Any, kwargs: Any) -> Any:
         return FUNCTIONS[function](*args, **kwargs) if function in FUNCTIONS else NotImplemented
