@@ -60,7 +60,9 @@ def test_a_timestamp_in_seconds_gives_the_same_features(zone, rng, evaluate):
 @pytest.mark.parametrize("number", [1e-60, 1 + 1e-12])
 def test_no_constant_is_optimised_away(number, evaluate):
     def compute(x):
-        return np.concatenate([x + number, x - number, number - x, number * x, x / number], axis=1)
+        x = abs(x)  # onnxruntime simplifies only between operators
+        found = x + number, x - number, number - x, number * x, x / number
+        return np.concatenate([-each for each in found], axis=1)
 
     X = np.array([[1e-60], [3.0]])
     np.testing.assert_array_equal(evaluate(compute(read_features(Schema(1))), X), compute(X))
