@@ -14,7 +14,7 @@ from torchml.export._tensor import Tensor, take
 BRANCH_LEQ, BRANCH_MEMBER = 0, 6
 # In one operator, unless a single tree has more. This bounds the memory for each row, and that
 # which onnxruntime needs to load the trees.
-MOST_TREES, MOST_LEAVES = 128, 4000
+MOST_TREES, MOST_LEAVES = 128, 16000
 
 
 def leaves_of(nodes: Nodes) -> np.ndarray:
@@ -24,8 +24,7 @@ def leaves_of(nodes: Nodes) -> np.ndarray:
 
 def locate(nodes: Nodes, X: Tensor) -> Any:
     """Return the number (rows, trees) of the leaf that each row reaches."""
-    numbers = [*_in_groups(nodes, np.cumsum(nodes.feature < 0) - 1.0, X)]
-    return np.concatenate(numbers, axis=1).astype(np.int64)
+    return np.concatenate([*_in_groups(nodes, X)], axis=1)
 
 
 def add_leaves(nodes: Nodes, values: np.ndarray, X: Tensor) -> Any:
@@ -35,13 +34,14 @@ def add_leaves(nodes: Nodes, values: np.ndarray, X: Tensor) -> Any:
     how it shares them among threads.
     """
     total: Any = X.full(0.0)[:, None]
-    for terms in _in_groups(nodes, values, X):
-        total = np.concatenate([total, terms], axis=1).cumsum(1)[:, -1:]
+    by_leaf = values[leaves_of(nodes)]
+    for leaves in _in_groups(nodes, X):
+        total = np.concatenate([total, take(by_leaf, leaves)], axis=1).cumsum(1)[:, -1:]
     return total[:, 0]
 
 
-def _in_groups(nodes: Nodes, values: np.ndarray, X: Any) -> Iterator[Any]:
-    """Yield the values (rows, trees) of the leaves that rows reach, a few trees at a time."""
+def _in_groups(nodes: Nodes, X: Any) -> Iterator[Any]:
+    """Yield what `locate` returns, a few trees at a time."""
     # Splits that send missing values left read a copy of X in which those are the lowest of all.
     # That loads and runs quicker than ONNX's flag for the purpose.
     X = np.concatenate([X, np.where(np.isnan(X), -np.inf, X)], axis=1)
@@ -49,31 +49,51 @@ def _in_groups(nodes: Nodes, values: np.ndarray, X: Any) -> Iterator[Any]:
     while first < len(nodes.roots):
         fitting = int(starts.searchsorted(starts[first] + 2 * MOST_LEAVES, "right")) - 1
         stop = min(max(fitting, first + 1), first + MOST_TREES)
-        own, first = np.arange(starts[first], starts[stop]), stop
-        yield _tree_ensemble(nodes.take(own), values[own], X)
+        n_earlier = (starts[first] + first) // 2  # a tree has one leaf more than it has splits
+        yield _leaves(nodes.take(np.arange(starts[first], starts[stop])), n_earlier, X)
+        first = stop
 
 
-def _tree_ensemble(nodes: Nodes, values: np.ndarray, X: Tensor) -> Tensor:
-    is_leaf, is_root = nodes.feature < 0, nodes.parent < 0
-    # ONNX numbers splits and leaves apart. A tree that is one leaf has a split that leads to it.
-    is_listed = ~is_leaf | is_root
+def _leaves(nodes: Nodes, n_earlier: int, X: Tensor) -> Any:
+    """Walk down to a leaf or to a threshold between two leaves, and take that last step by tables.
+
+    About a third of all splits are such, and onnxruntime needs far less memory for them in tables.
+    """
+    is_leaf, is_ordered = nodes.feature < 0, nodes.code_counts == 0
+    columns = nodes.feature.clip(0) + (nodes.missing_left & is_ordered) * len(nodes.is_category)
+    is_last = ~is_leaf & is_ordered & np.roll(is_leaf, -1) & np.roll(is_leaf, -2)
+    is_walked = ~(np.roll(is_last, 1) | np.roll(is_last, 2))
+    is_end = is_walked & (is_leaf | is_last)
+    ends = _tree_ensemble(nodes, columns, is_walked & ~is_end, is_end, X).astype(np.int32)
+    values = np.take_along_axis(X, take(columns[is_end].astype(np.int32), ends), 1)
+    goes_left = values <= take(np.where(is_last, nodes.threshold, np.nan)[is_end], ends)
+    rightmost = n_earlier + np.cumsum(is_leaf) - 1 + 2 * is_last
+    return take(rightmost[is_end].astype(np.int32), ends) - goes_left
+
+
+def _tree_ensemble(
+    nodes: Nodes, columns: np.ndarray, is_split: np.ndarray, is_end: np.ndarray, X: Tensor
+) -> Tensor:
+    """Return the number (rows, trees) of the end that each row reaches."""
+    is_root = nodes.parent < 0
+    # ONNX numbers splits and ends apart. A root that is an end has a split that leads to it.
+    is_listed = is_split | is_root
     splits, split_number = np.flatnonzero(is_listed), np.cumsum(is_listed) - 1
-    number = np.where(is_leaf, np.cumsum(is_leaf) - 1, split_number)
-    left, right = (np.where(is_leaf[splits], splits, n) for n in (splits + 1, nodes.right[splits]))
-    counts, missing_left = nodes.code_counts[splits], nodes.missing_left[splits]
+    number = np.where(is_end, np.cumsum(is_end) - 1, split_number)
+    left, right = (np.where(is_end[splits], splits, n) for n in (splits + 1, nodes.right[splits]))
+    counts = nodes.code_counts[splits]
     is_set = counts > 0
-    copy = missing_left & ~is_set
     # The members of a set go the other way from missing values.
-    true, false = np.where(is_set & missing_left, [right, left], [left, right])
+    true, false = np.where(is_set & nodes.missing_left[splits], [right, left], [left, right])
     members = np.insert(nodes.codes.astype(float), offsets_of(counts[is_set])[1:], np.nan)
     lists = {
         "tree_roots": split_number[nodes.roots],
-        "nodes_featureids": nodes.feature[splits].clip(0) + copy * len(nodes.is_category),
+        "nodes_featureids": columns[splits],
         "nodes_truenodeids": number[true],
-        "nodes_trueleafs": is_leaf[true],
+        "nodes_trueleafs": is_end[true],
         "nodes_falsenodeids": number[false],
-        "nodes_falseleafs": is_leaf[false],
-        "leaf_targetids": (np.cumsum(is_root) - 1)[is_leaf],
+        "nodes_falseleafs": is_end[false],
+        "leaf_targetids": (np.cumsum(is_root) - 1)[is_end],
     }
     return X.apply(
         "TreeEnsemble",
@@ -82,7 +102,7 @@ def _tree_ensemble(nodes: Nodes, values: np.ndarray, X: Tensor) -> Tensor:
         n_targets=len(nodes.roots),
         nodes_modes=np.where(is_set, BRANCH_MEMBER, BRANCH_LEQ).astype(np.uint8),
         nodes_splits=nodes.threshold[splits],
-        leaf_weights=values[is_leaf],
+        leaf_weights=number[is_end].astype(float),
         **({"membership_values": members} if len(members) else {}),
         **{name: array.astype(np.int64).tolist() for name, array in lists.items()},
     )
