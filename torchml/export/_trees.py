@@ -54,7 +54,7 @@ def _in_groups(nodes: Nodes, X: Any) -> Iterator[Any]:
         first = stop
 
 
-def _leaves(nodes: Nodes, n_earlier: int, X: Tensor) -> Any:
+def _leaves(nodes: Nodes, n_earlier: int, X: Any) -> Any:
     """Walk down to a leaf or to a threshold between two leaves, and take that last step by tables.
 
     About a third of all splits are such, and onnxruntime needs far less memory for them in tables.
