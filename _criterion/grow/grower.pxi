@@ -94,7 +94,7 @@ cdef class Grower:
             <Entry*>address(sample.stored), <int32_t*>address(sample.tags),
         )
         self.node.rules = Rules(
-            rules.pinball, rules.random_thresholds, rules.shuffle, rules.ranked,
+            rules.pinball, rules.random_thresholds, rules.shuffle, rules.ranked, rules.free_only,
             <double*>address(rules.levels), len(rules.levels), rules.max_depth, rules.min_split,
             rules.min_leaf, rules.max_features, rules.min_leaf_weight, rules.min_gain, rules.scale,
         )

@@ -41,6 +41,7 @@ cdef struct SortedRows:
 cdef struct Rules:
     bint pinball, random_thresholds, shuffle
     bint ranked  # whether the rows are in order of y, as all but `residuals.pxi` assumes
+    bint free_only  # for rows that are not ranked: no split on a constrained feature
     const double* levels  # ascending
     Py_ssize_t n_levels, max_depth, min_split, min_leaf, max_features
     double min_leaf_weight, min_gain

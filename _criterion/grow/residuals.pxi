@@ -110,6 +110,8 @@ cdef int try_feature(Node* node, Py_ssize_t feature, Split* best) except -1 nogi
     cdef Ordering ordering = Ordering(feature, 0, 0)
     cdef bint tried = False
     cdef Line line
+    if node.rules.free_only and node.sample.features[feature].direction:
+        return False
     if node.sample.stored != NULL and not node.sample.features[feature].has_missing:
         ordering.bound = bound_sparse(node, feature)
         if ordering.bound <= best.score:

@@ -17,8 +17,8 @@ auto = partial(AutoQuantileForest, n_estimators=30, random_state=0, n_jobs=1)
 both = pytest.mark.parametrize("make", [boost, auto], ids=["booster", "auto"])
 
 
-def least_rise(model, rows, column, values):
-    """Move one column of each row along some values, and return the least change of any answer."""
+def never_falls(model, rows, column, values):
+    """Move one column of each row along some values, and compare every answer with the one before."""
     X = rows.loc[rows.index.repeat(len(values))].assign(**{column: np.tile(values, len(rows))})
     answers = np.column_stack(
         [
@@ -27,7 +27,8 @@ def least_rise(model, rows, column, values):
             model.predict_mean(X),
         ]
     )
-    return np.diff(answers.reshape(len(rows), len(values), -1), axis=1).min()
+    answers = answers.reshape(len(rows), len(values), -1)
+    return (answers[:, 1:] >= answers[:, :-1]).all()
 
 
 def frame(X):
@@ -39,7 +40,7 @@ def test_noise_that_shrinks_as_the_centre_rises(rng, make):
     X = frame(rng.random((4000, 3)))
     y = 10 * X["a"] + (3 - 2.9 * X["a"]) * rng.normal(size=4000)
     model = make(monotonic_cst=[1, 0, 0]).fit(X, y)
-    assert least_rise(model, X[:12], "a", np.linspace(-0.1, 1.1, 100)) >= 0
+    assert never_falls(model, X[:12], "a", np.linspace(-0.1, 1.1, 100))
 
 
 @both
@@ -49,19 +50,19 @@ def test_a_truth_that_disobeys_in_a_table_of_every_kind_of_row(rng, make):
     X = X.assign(id=X["id"].astype(str), c=X["c"].mask(X["c"] == 0))
     model = make(monotonic_cst={"a": 1, "b": -1, "c": 1}).fit(X, y, rng.lognormal(0, 3, 1200))
     rows, values = pd.concat([X[:6], X[6:9].assign(id="new")]), np.arange(-1, 9, 0.5)
-    assert least_rise(model, rows, "a", values) >= 0
-    assert least_rise(model, rows, "b", values[::-1]) >= 0
-    assert least_rise(model, rows, "c", values) >= 0
+    assert never_falls(model, rows, "a", values)
+    assert never_falls(model, rows, "b", values[::-1])
+    assert never_falls(model, rows, "c", values)
 
 
-def test_a_timestamp_cannot_turn_back_with_its_hour(rng):
+def test_a_timestamp_cannot_turn_back_with_its_hour():
     X = pd.DataFrame({"time": pd.date_range("2024-01-01", periods=600, freq="h")})
     model = boost(monotonic_cst={"time": 1}).fit(X, X["time"].dt.hour + np.arange(600) / 50)
-    assert least_rise(model, X[:1], "time", X["time"]) >= 0
+    assert never_falls(model, X[:1], "time", X["time"])
 
 
 TRUTHS = {
-    "shrinking noise": lambda a, b, z: 10 * a + (3 - 2.9 * a) * z,
+    "shrinking noise": lambda a, _, z: 10 * a + (3 - 2.9 * a) * z,
     "growing noise": lambda a, b, z: np.exp(2 * a + np.sin(6 * b) + z / 3),
     "little noise": lambda a, b, z: 5 * a * (1 + b) + 3 * np.sin(9 * b) + z / 10,
     "a wide free column": lambda a, b, z: 4 * a + 20 * b + (0.2 + 1.5 * a) * z,

@@ -25,8 +25,8 @@ class AutoQuantileForest(StackedModel):
         as many rounds.
     monotonic_cst : sequence or dict, optional
         1, -1 or 0 for each column, or by column name: no quantile, mean or end of an interval
-        falls (1) or rises (-1) with that column. The parts that cannot promise this are left out,
-        which leaves a `GradientBoostingRegressor` with larger forests.
+        falls (1) or rises (-1) with that column. The trend and the forests of targets, which
+        cannot promise this, then give way to parts that can.
     n_jobs : int, optional
         Threads for fitting and predicting; all cores by default. Results do not depend on it.
     random_state : int, RandomState or Generator, optional

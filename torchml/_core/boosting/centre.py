@@ -41,24 +41,33 @@ class CentreFitter:
     random: np.random.Generator
     report: Callable[[int], object]
 
-    def fit(self, schedule: Schedule, from_trend: Schedule | None) -> CrossFitted:
-        """Boost from the median, and perhaps again from a linear trend. Then weigh the two."""
+    def fit(self, schedule: Schedule, twice: bool) -> CrossFitted:
+        """Boost from the median, and perhaps again in another way. Then weigh the two.
+
+        The second sum starts from a linear trend, and leans to random thresholds. Constraints rule
+        a trend out, and make a ramp where a step should be hard to mend, so then all are exact.
+        """
         plain = self._boost(self.table, self.y, schedule)
-        if from_trend is None or not self.folds:
+        if not twice or not self.folds:
             return self._combine([], 0.0, [(plain, 1.0)], plain.held_out, plain)
         tame = self._tamed(plain.held_out)
-        # A very heavy row would tilt the trend for all rows. The forests give it its due.
-        trends, linear = fit_trends(
-            self.table, tame, clip_wild(self.shares), self.folds, self.random
-        )
-        trends = [trend.shifted(self.median) for trend in trends]
-        wider = with_extra(self.table, linear + self.median)
-        second = self._boost(wider, self.y - linear, from_trend)
+        if self.table.directions.any():
+            trends, linear, table = [], np.zeros(len(tame)), self.table
+            schedule = replace(schedule, random_thresholds=(False,))
+        else:
+            # A very heavy row would tilt the trend for all rows. The forests give it its due.
+            shares = clip_wild(self.shares)
+            trends, linear = fit_trends(self.table, tame, shares, self.folds, self.random)
+            trends = [trend.shifted(self.median) for trend in trends]
+            table = with_extra(self.table, linear + self.median)
+            schedule = replace(schedule, random_thresholds=(False, True, True))
+        second = self._boost(table, self.y - linear, schedule)
         guesses = np.column_stack([plain.held_out, linear + second.held_out, linear])
         rows = np.concatenate([fold.held_out for fold in self.folds])
         weights = _least_squares(guesses[rows], tame[rows], self.shares[rows])
         parts = [(plain, weights[0]), (second, weights[1])]
-        return self._combine(trends, float(weights[1:].sum()), parts, guesses @ weights, plain)
+        trend_weight = float(weights[1:].sum()) if trends else 0.0
+        return self._combine(trends, trend_weight, parts, guesses @ weights, plain)
 
     def _boost(self, table: TrainingRows, y: np.ndarray, schedule: Schedule) -> Boosted:
         weights = None if table.weights is None else self.shares * len(y)

@@ -33,7 +33,7 @@ POOLED_TARGETS = Recipe(SPREAD_LEVELS, 20, 1 / 3, False, "centre", pools_rows=Tr
 @dataclass(frozen=True)
 class Plan:
     schedule: Schedule
-    from_trend: Schedule | None  # for a second sum, which constraints rule out
+    boosts_twice: bool
     recipes: tuple[Recipe, ...]  # the last two are of the residuals and of the targets
     n_trees: int  # in each forest
     most_draws: int  # for one tree of a forest; this bounds the size of the model
@@ -41,14 +41,13 @@ class Plan:
     @classmethod
     def of_booster(cls, schedule: Schedule) -> "Plan":
         n_trees = min(max(schedule.most_rounds // 10, 10), 50)
-        return cls(schedule, None, (RESIDUALS, TARGETS), n_trees, 15_000)
+        return cls(schedule, False, (RESIDUALS, TARGETS), n_trees, 15_000)
 
     @classmethod
     def of_auto(cls, n_trees: int) -> "Plan":
         schedule = Schedule(ROUNDS_PER_TREE * n_trees)
-        smoother = replace(schedule, random_thresholds=(False, True, True))
         recipes = (NEIGHBOURS, RESIDUALS, POOLED_TARGETS)
-        return cls(schedule, smoother, recipes, n_trees, 25_000)
+        return cls(schedule, True, recipes, n_trees, 25_000)
 
     def recipes_for(self, table: TrainingRows) -> tuple[Recipe, ...]:
         return (RESIDUALS, TARGETS) if table.directions.any() else self.recipes
@@ -58,7 +57,6 @@ class Plan:
         return replace(
             self,
             schedule=_hurried(self.schedule),
-            from_trend=self.from_trend and _hurried(self.from_trend),
             n_trees=min(self.n_trees, max(self.n_trees // TRIAL_SPEED, TRIAL_TREES)),
         )
 

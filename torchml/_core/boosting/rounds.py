@@ -24,6 +24,7 @@ TREES_AT_ONCE = 4
 UNCLIPPED_SHARE = 0.9  # of the held-out residuals, which pull in proportion to their size
 PRIOR_ROWS = 1.0
 LEAST_GAIN = 0.002  # of the loss, over the rounds that are waited for
+FREE_STEPS = 1.8  # whole steps, which leave about a sixth of what they can explain
 USUAL_SHARE, MOST_DRAWS = 0.7, 100_000  # of the rows, for one tree
 USUAL_LEAF = 50  # rows, were a tree balanced; or the root of their number, if that is less
 FEWEST_FOR_THREADS = 20_000  # rows of one tree
@@ -49,14 +50,27 @@ class Schedule:
     def rules(self, sample: SortedRows) -> list[Rules]:
         n_drawn = max(self.share_of(len(sample.rows)) * len(sample.rows), 1)
         depth = self.max_depth or round(np.log2(max(n_drawn / USUAL_LEAF, n_drawn**0.5, 4)))
+        # A constrained split that stands in for a better one could never be undone.
+        share = 1.0 if sample.features["direction"].any() else 0.5
         return [
             replace(
-                Rules.of(sample, None, self.min_leaf, 1.0 if is_random else 0.5, is_random),
+                Rules.of(sample, None, self.min_leaf, 1.0 if is_random else share, is_random),
                 max_depth=depth,
                 ranked=False,
             )
             for is_random in self.random_thresholds
         ]
+
+    def free_rounds(self, sample: SortedRows) -> int:
+        """Return how many rounds come before the first split on a constrained feature.
+
+        No later tree can take such a split's rise back. While much that the free features explain
+        is left in the residuals, it acts as noise, of which only the rises would be kept.
+        """
+        is_free = sample.features["direction"] == 0
+        if is_free.all() or not is_free.any():
+            return 0
+        return round(min(FREE_STEPS / self.learning_rate, self.most_rounds // 4))
 
     def has_stalled(self, gains: np.ndarray) -> bool:
         """Whether the last rounds added next to nothing to these running gains.
@@ -103,6 +117,7 @@ class _Member:
         self.rules, directions = schedule.rules(self.sample), sample.features["direction"]
         self.directions = directions if directions.any() else None
         self.row_share = schedule.share_of(len(fold.fitted))
+        self.n_free = schedule.free_rounds(sample)
         self.rounds: list[_Round] = []
 
     def advance(
@@ -133,7 +148,10 @@ class _Member:
         )
         weights = None if sample.weights is None else self.weights.take(rows)
         drawn = sample.select(routes, rows, pulls, weights)
-        nodes, _ = grow(drawn, self.rules[number % len(self.rules)], seed, poll, n_threads)
+        rules = self.rules[number % len(self.rules)]
+        if number < self.n_free:
+            rules = replace(rules, free_only=True)
+        nodes, _ = grow(drawn, rules, seed, poll, n_threads)
         return nodes, nodes.router.leaves(sample.X, _ROOT).ravel()
 
     def _step(self, nodes: Nodes, leaves: np.ndarray, limit: float) -> float:
@@ -206,7 +224,9 @@ def _run(
     batch = max(TREES_AT_ONCE // len(members), 1) if is_large else 1
     threads_each = -(-n_threads // len(members))
     gains = np.zeros(1)  # so far, after each round, as a share of the loss at the time
-    while (left := schedule.most_rounds + 1 - len(gains)) and not schedule.has_stalled(gains):
+    while left := schedule.most_rounds + 1 - len(gains):
+        if schedule.has_stalled(gains[members[0].n_free :]):
+            break
         residuals = np.concatenate([member.residuals[member.judges] for member in members])
         if (limit := _limit_for(residuals)) < 1e-100:
             break

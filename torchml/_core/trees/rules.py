@@ -28,6 +28,7 @@ class Rules:
     max_leaves: int | None = None
     split_cost: float = 0.0
     ranked: bool = True  # if not, y may be in any order, for the squared error of one output
+    free_only: bool = False  # if not ranked: whether to pass over the constrained features
 
     @classmethod
     def of(
