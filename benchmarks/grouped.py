@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from _peers import LEVELS, lightgbm
 from _report import print_header, print_row
 from _tables import hold_out
-from accuracy import LEVELS, lightgbm
 
 import torchml as ml
 from torchml.metrics import coverage, pinball_loss
@@ -22,7 +22,7 @@ ID_COLUMNS = {
 def with_ids(table, seed):
     X, y, X_new, y_new = hold_out(table, seed, most_rows=None)
     forest = ml.ensemble.RandomForestRegressor(random_state=seed).fit(X, y)
-    ours, theirs = forest.predict(X_new, LEVELS), lightgbm(X, y, seed)(X_new)[0]
+    ours, theirs = forest.predict(X_new, LEVELS), np.sort(lightgbm(X, y, seed)(X_new))
     ratio = pinball_loss(y_new, ours, LEVELS) / pinball_loss(y_new, theirs, LEVELS)
     return ratio, coverage(y_new, *forest.predict_interval(X_new, 0.8))
 

@@ -18,7 +18,7 @@ both = pytest.mark.parametrize("make", [boost, auto], ids=["booster", "auto"])
 
 
 def never_falls(model, rows, column, values):
-    """Move one column of each row along some values, and compare every answer with the one before."""
+    """Move one column of each row along some values, and compare each answer with the last."""
     X = rows.loc[rows.index.repeat(len(values))].assign(**{column: np.tile(values, len(rows))})
     answers = np.column_stack(
         [

@@ -51,8 +51,9 @@ class CentreFitter:
         if not twice or not self.folds:
             return self._combine([], 0.0, [(plain, 1.0)], plain.held_out, plain)
         tame = self._tamed(plain.held_out)
+        trends: list[Trend] = []
         if self.table.directions.any():
-            trends, linear, table = [], np.zeros(len(tame)), self.table
+            linear, table = np.zeros(len(tame)), self.table
             schedule = replace(schedule, random_thresholds=(False,))
         else:
             # A very heavy row would tilt the trend for all rows. The forests give it its due.
