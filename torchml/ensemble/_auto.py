@@ -11,9 +11,9 @@ from torchml.ensemble._stacked import StackedModel
 class AutoQuantileForest(StackedModel):
     """A boosted centre and a blend of quantile forests, weighed on held-out rows.
 
-    The centre is boosted twice, from the median and from a linear trend. Three forests then learn
-    the spread: from the residuals, from the targets of rows with a like centre, and from those of
-    the nearest rows. Whatever does not lower the held-out loss is left out of the model.
+    The centre is boosted in three ways: with deep trees, with shallow ones, and from a linear
+    trend. Three forests then learn the spread: from the residuals, from the targets of rows with a
+    like centre, and from those of the nearest rows. Held-out loss gives each part its weight.
 
     Parameters
     ----------
@@ -37,7 +37,7 @@ class AutoQuantileForest(StackedModel):
     Attributes
     ----------
     feature_importances_ : ndarray of shape (columns,)
-        Each column's share of the loss that boosting from the median removed on held-out rows.
+        Each column's share of the loss that the deep boosted trees removed on held-out rows.
     """
 
     def __init__(

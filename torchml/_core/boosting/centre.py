@@ -17,6 +17,7 @@ from torchml._core.robust import clip_wild, damp_wild
 from torchml._core.trees.training import TrainingRows
 from torchml._core.validation.novelty import first_with_same_features
 
+SHALLOW_DEPTH = 3
 FEWEST_TO_AVERAGE = 10  # rows
 
 
@@ -41,15 +42,17 @@ class CentreFitter:
     random: np.random.Generator
     report: Callable[[int], object]
 
-    def fit(self, schedule: Schedule, twice: bool) -> CrossFitted:
-        """Boost from the median, and perhaps again in another way. Then weigh the two.
+    def fit(self, schedule: Schedule, several: bool) -> CrossFitted:
+        """Boost from the median, and perhaps in two more ways. Then weigh the sums.
 
-        The second sum starts from a linear trend, and leans to random thresholds. Constraints rule
-        a trend out, and make a ramp where a step should be hard to mend, so then all are exact.
+        The second has shallow trees, for effects that just add up. The third starts from a linear
+        trend and leans to random thresholds, for smooth ones. Constraints rule a trend out, and
+        never let a ramp become a step again, so under them its thresholds are all exact.
         """
         plain = self._boost(self.table, self.y, schedule)
-        if not twice or not self.folds:
+        if not several or not self.folds:
             return self._combine([], 0.0, [(plain, 1.0)], plain.held_out, plain)
+        shallow = self._boost(self.table, self.y, replace(schedule, max_depth=SHALLOW_DEPTH))
         tame = self._tamed(plain.held_out)
         trends: list[Trend] = []
         if self.table.directions.any():
@@ -62,12 +65,14 @@ class CentreFitter:
             trends = [trend.shifted(self.median) for trend in trends]
             table = with_extra(self.table, linear + self.median)
             schedule = replace(schedule, random_thresholds=(False, True, True))
-        second = self._boost(table, self.y - linear, schedule)
-        guesses = np.column_stack([plain.held_out, linear + second.held_out, linear])
+        third = self._boost(table, self.y - linear, schedule)
+        guesses = np.column_stack(
+            [plain.held_out, shallow.held_out, linear + third.held_out, linear]
+        )
         rows = np.concatenate([fold.held_out for fold in self.folds])
         weights = _least_squares(guesses[rows], tame[rows], self.shares[rows])
-        parts = [(plain, weights[0]), (second, weights[1])]
-        trend_weight = float(weights[1:].sum()) if trends else 0.0
+        parts = list(zip((plain, shallow, third), weights[:3], strict=True))
+        trend_weight = float(weights[2:].sum()) if trends else 0.0
         return self._combine(trends, trend_weight, parts, guesses @ weights, plain)
 
     def _boost(self, table: TrainingRows, y: np.ndarray, schedule: Schedule) -> Boosted:

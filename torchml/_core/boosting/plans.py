@@ -33,7 +33,7 @@ POOLED_TARGETS = Recipe(SPREAD_LEVELS, 20, 1 / 3, False, "centre", pools_rows=Tr
 @dataclass(frozen=True)
 class Plan:
     schedule: Schedule
-    boosts_twice: bool
+    has_several_sums: bool
     recipes: tuple[Recipe, ...]  # the last two are of the residuals and of the targets
     n_trees: int  # in each forest
     most_draws: int  # for one tree of a forest; this bounds the size of the model

@@ -78,7 +78,7 @@ class Stacker:
         median = float(np.quantile(y, 0.5, method="inverted_cdf", weights=shares))
         centre = CentreFitter(
             table, y - median, median, shares, folds, self.random, self.report
-        ).fit(plan.schedule, plan.boosts_twice)
+        ).fit(plan.schedule, plan.has_several_sums)
 
         limits, held_out = np.array([y.min(), y.max()]), median + centre.held_out[known]
         y, shares, table = y[known], shares[known], _some_rows(table, known)
