@@ -108,5 +108,5 @@ if __name__ == "__main__":
     # NumPy crashes if it cannot get a ufunc's small buffers, so leave holes in the heap for them.
     between_holes = [bytearray(200_000) for _ in range(400)][::2]
     # The hungriest goes last, or the others would live on the heap that it left.
-    order = sorted(MODELS, key=lambda name: name == "AutoQuantileForest")
+    order = sorted(MODELS, key=lambda name: (name == "AutoQuantileForest", "Boost" in name))
     print(json.dumps({name: fit_with_ever_more_memory(name) for name in order}))

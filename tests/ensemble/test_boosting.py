@@ -191,6 +191,7 @@ def test_each_output_has_its_own_model():
 
 @pytest.mark.parametrize("is_large", [False, True])
 def test_threads_change_no_bit(monkeypatch, is_large):
+    monkeypatch.setattr(rounds, "FEWEST_CELLS", 1)
     if is_large:  # one fold, whose trees grow side by side and each on several threads
         monkeypatch.setattr("torchml._core.boosting.folds.ROWS_BOOSTED", 1)
         monkeypatch.setattr("torchml._core.trees.grow.CELLS_PER_THREAD", 500)
@@ -207,6 +208,7 @@ def test_the_progress_bar_counts_trees(make, capsys):
 
 
 def test_an_interrupted_fit_stops_its_threads_and_changes_nothing(monkeypatch):
+    monkeypatch.setattr(rounds, "FEWEST_CELLS", 1)
     X, y = line(300)
     model, grow, calls = boost(n_jobs=3).fit(X, y), rounds.grow, []
     before = predictions(model, X)

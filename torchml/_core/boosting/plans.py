@@ -26,7 +26,7 @@ class Recipe(NamedTuple):
 
 RESIDUALS = Recipe(SPREAD_LEVELS, 10, 0.5, True, "centre", on_residuals=True)
 TARGETS = Recipe(SPREAD_LEVELS, 10, 0.5, True, "centre")
-NEIGHBOURS = Recipe(None, 1, 0.5, True, pools_rows=True)
+NEIGHBOURS = Recipe(None, 1, 1.0, True, pools_rows=True, draws=1.5)
 POOLED_TARGETS = Recipe(SPREAD_LEVELS, 20, 1 / 3, False, "centre", pools_rows=True)
 
 
@@ -47,7 +47,7 @@ class Plan:
     def of_auto(cls, n_trees: int) -> "Plan":
         schedule = Schedule(ROUNDS_PER_TREE * n_trees)
         recipes = (NEIGHBOURS, RESIDUALS, POOLED_TARGETS)
-        return cls(schedule, True, recipes, n_trees, 25_000)
+        return cls(schedule, True, recipes, n_trees, 36_000)
 
     def recipes_for(self, table: TrainingRows) -> tuple[Recipe, ...]:
         return (RESIDUALS, TARGETS) if table.directions.any() else self.recipes

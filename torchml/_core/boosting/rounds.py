@@ -28,6 +28,7 @@ FREE_STEPS = 1.8  # whole steps, which leave about a sixth of what they can expl
 USUAL_SHARE, MOST_DRAWS = 0.7, 100_000  # of the rows, for one tree
 USUAL_LEAF = 50  # rows, were a tree balanced; or the root of their number, if that is less
 FEWEST_FOR_THREADS = 20_000  # rows of one tree
+FEWEST_CELLS = 10_000  # a smaller round is mostly Python, in which threads wait for each other
 _ROOT = np.zeros(1, np.int32)
 
 
@@ -220,8 +221,10 @@ def _run(
     """Grow the members in step, and return how many of their rounds to keep."""
     shares = np.concatenate([member.shares for member in members])
     # Few members of many rows would leave cores idle. The batch must not depend on how many.
-    is_large = len(members[0].sample.rows) >= FEWEST_FOR_THREADS
+    is_large = len((sample := members[0].sample).rows) >= FEWEST_FOR_THREADS
     batch = max(TREES_AT_ONCE // len(members), 1) if is_large else 1
+    if len(sample.rows) * len(sample.features) < FEWEST_CELLS:
+        n_threads = 1
     threads_each = -(-n_threads // len(members))
     gains = np.zeros(1)  # so far, after each round, as a share of the loss at the time
     while left := schedule.most_rounds + 1 - len(gains):
