@@ -181,6 +181,21 @@ def test_sparse_rows_give_the_model_of_dense_ones():
     assert_equal(predictions(found, X), predictions(expected, X))
 
 
+@both
+def test_a_table_that_is_nearly_all_zeros(rng, make):
+    X = sparse.csr_array(rng.random((800, 100)) < 0.05) * 1.0
+    y = X[:, :5].sum(axis=1) + rng.normal(0, 0.05, 800)
+    model = make(n_estimators=30).fit(X[:500], y[:500])
+    assert loss(model, X[500:], y[500:]) < 0.4 * loss_of_a_constant(y[500:])
+
+
+def test_trees_that_found_no_split_can_be_saved(rng):
+    model = boost(n_estimators=3, n_iter_no_change=None).fit(np.ones((30, 1)), rng.random(30))
+    (copy := boost()).load_state_dict(model.state_dict())
+    assert_equal(predictions(copy, [[1]]), predictions(model, [[1]]))
+    assert copy.n_estimators_ == 3
+
+
 def test_each_output_has_its_own_model():
     X, y = line(400)
     targets = np.column_stack([y, 1e6 * X[:, 1]])

@@ -164,4 +164,4 @@ def _least_squares(guesses: np.ndarray, y: np.ndarray, shares: np.ndarray) -> np
     unit = max(np.abs(y).max(), np.abs(guesses).max()) or 1
     weights = nnls(guesses / unit * roots[:, None], y / unit * roots, maxiter=1000)[0]
     # Few or weak guesses can call for any multiple, which new rows would not bear out.
-    return weights.clip(max=MOST_WEIGHT)
+    return np.nan_to_num(weights).clip(0, MOST_WEIGHT)

@@ -3,11 +3,14 @@
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import numpy as np
+
 from torchml._core.boosting.rounds import Schedule
 from torchml._core.trees.training import TrainingRows
 
 SPREAD_LEVELS = (0.1, 0.5, 0.9)
 ROUNDS_PER_TREE = 7  # that Auto may boost, for each tree of a forest
+THIN_SHARE = 0.1  # of the cells of a sparse table that are stored
 TRIAL_SPEED, TRIAL_TREES = 3, 30
 
 
@@ -50,7 +53,12 @@ class Plan:
         return cls(schedule, True, recipes, n_trees, 36_000)
 
     def recipes_for(self, table: TrainingRows) -> tuple[Recipe, ...]:
-        return (RESIDUALS, TARGETS) if table.directions.any() else self.recipes
+        recipes = (RESIDUALS, TARGETS) if table.directions.any() else self.recipes
+        X = table.X
+        if isinstance(X, np.ndarray) or X.nnz > THIN_SHARE * X.shape[0] * X.shape[1]:
+            return recipes
+        # Only the search for exact thresholds skips the zeros, which makes it many times quicker.
+        return tuple(recipe._replace(random_thresholds=False) for recipe in recipes)
 
     def for_trials(self) -> "Plan":
         """Return a plan that gives nearly the same model in about a third of the time."""

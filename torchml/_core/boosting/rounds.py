@@ -179,7 +179,7 @@ class _Member:
         parent = nodes.parent[child]
         gains = (typical[child] - typical[parent]) * nodes.add_up(pulls)[child]
         by_feature = np.bincount(nodes.feature[parent], gains, len(nodes.is_category))
-        return TreeSum(nodes, steps), by_feature
+        return TreeSum(nodes, steps), by_feature.astype(float)  # integers, if nothing split
 
 
 def boost(
