@@ -1,4 +1,4 @@
-"""The default tree, forest and AutoQuantileForest on simulated everyday tables.
+"""The default tree, forest, booster and AutoQuantileForest on simulated everyday tables.
 
 A model fails a table if its loss at 0.5, 0.9 or 0.99 is over 5% above a constant's, or if its 80%
 interval covers under 74% (or over 87% of untied targets) by more than three standard errors.
@@ -19,6 +19,7 @@ LEVELS = (0.5, 0.9, 0.99)
 MODELS = {
     "tree": ml.tree.DecisionTreeRegressor,
     "forest": partial(ml.ensemble.RandomForestRegressor, random_state=0),
+    "booster": partial(ml.ensemble.GradientBoostingRegressor, random_state=0),
     "auto": partial(ml.ensemble.AutoQuantileForest, random_state=0),
 }
 SWEEPS = {

@@ -18,7 +18,7 @@ LEVELS = [0.1, 0.5, 0.9]
 DEFAULTS = {
     "tree": DecisionTreeRegressor,
     "forest": partial(RandomForestRegressor, random_state=0),
-    "booster": partial(GradientBoostingRegressor, random_state=0),
+    "booster": partial(GradientBoostingRegressor, n_estimators=150, random_state=0),
     "auto": partial(AutoQuantileForest, n_estimators=30, random_state=0),
 }
 PLAIN = {
