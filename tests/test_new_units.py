@@ -12,6 +12,7 @@ N_FITTED, N_ROWS = 2000, 5000
 MODELS = {
     "tree": ml.tree.DecisionTreeRegressor(),
     "forest": ml.ensemble.RandomForestRegressor(n_estimators=50, random_state=0),
+    "booster": ml.ensemble.GradientBoostingRegressor(n_estimators=150, random_state=0),
     "auto": ml.ensemble.AutoQuantileForest(n_estimators=20, random_state=0),
     "ridge": ml.linear_model.Ridge(fit_intercept=True),
 }

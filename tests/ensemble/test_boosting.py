@@ -123,7 +123,7 @@ def test_intervals_allow_for_the_averaging_of_folds(rng, make):
     X = rng.random((4000, 4))
     y = np.sin(4 * X[:, 0] + 3 * X[:, 1]) + X[:, 2] * X[:, 3]
     model = make().fit(X[:800], y[:800])
-    assert 0.75 < coverage(y[800:], *model.predict_interval(X[800:], 0.8)) < 0.86
+    assert 0.75 < coverage(y[800:], *model.predict_interval(X[800:], 0.8)) < 0.89
 
 
 @both

@@ -22,6 +22,7 @@ from torchml._core.validation.quantiles import QuantileSearch
 SEARCH = QuantileSearch([(-160, -640, -2560), (60, 250, 1000, 4000)])
 PILOT_DRAWS = 20_000
 AMPLE_ROWS = 1000  # for each category
+FEW_CATEGORIES = 32
 TRIAL_ROWS = 2400
 
 
@@ -47,13 +48,25 @@ def fit_stacks(
     else:
         stacks = stacker.cross_fit(encoded, rows, folds)[0]
         trials = [*run(draw_folds(table, TRIAL_ROWS, random))]
-    return Predictor(encoded.encoding, stacks, *calibrate(table, trials, run, SEARCH, random))
+    calibrated = calibrate(table, trials, run, SEARCH, random, unit_feature=_unit_feature(table))
+    return Predictor(encoded.encoding, stacks, *calibrated)
+
+
+def _unit_feature(table: TrainingRows) -> int | None:
+    """Return the column of IDs in which new rows are likeliest to be new, unless clusters say."""
+    most = table.category_counts.max()
+    has_ids = most > FEW_CATEGORIES and not _has_ample_categories(table)
+    return int(table.category_counts.argmax()) if has_ids and table.clusters is None else None
+
+
+def _has_ample_categories(table: TrainingRows) -> bool:
+    return bool(len(table.weighted) >= AMPLE_ROWS * table.category_counts.max())
 
 
 def _choose_features(encoder: CategoryEncoder) -> tuple[int, ...]:
     """Return the features to add statistics of. Categories with ample rows need none."""
     n_rows = len(encoder.table.weighted)
-    if n_rows >= AMPLE_ROWS * encoder.table.category_counts.max():
+    if _has_ample_categories(encoder.table):
         return ()
     rules, draws = partial(Rules.of, levels=(0.5,), min_leaf=3), min(PILOT_DRAWS / n_rows, 1)
     return choose_encoding(encoder, ForestPlan(rules, None, draws, encoder.seed))

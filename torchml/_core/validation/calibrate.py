@@ -9,7 +9,7 @@ import numpy as np
 from torchml._core.distributions.calibrated import QuantileCalibration
 from torchml._core.losses import row_losses
 from torchml._core.robust import spread_of
-from torchml._core.trees.training import TrainingRows
+from torchml._core.trees.training import TrainingRows, renumbered
 from torchml._core.validation.folds import MOST_HELD_OUT, Fold, cross_validation_folds
 from torchml._core.validation.intervals import HeldOutIntervals, score_rows
 from torchml._core.validation.novelty import (
@@ -44,10 +44,13 @@ def calibrate(
     search: QuantileSearch | None,
     random: np.random.Generator,
     judging_rows: int = MOST_HELD_OUT,
+    unit_feature: int | None = None,
 ) -> Calibrated:
     """Calibrate intervals on the held-out rows of trials, and quantiles too if there is a search.
 
-    Further trials are run if these have too few rows with new features.
+    Further trials are run if these have too few rows with new features, and without whole
+    categories of the `unit_feature`. Just hiding a store will not do for a learner that knows it
+    again by its other features.
     """
     # A row of a new cluster is new whatever its features.
     digests = feature_digests(table) if table.clusters is None else None
@@ -57,9 +60,11 @@ def calibrate(
         new, repeated = _new_and_repeated(everyone, digests, run_trials, random)
     kinds = [_with_seen_categories(new, novelty), repeated]
     kinds = [kind.at_most(MOST_HELD_OUT, random) for kind in kinds]
+    new_units = new if unit_feature is None else _new_units(new, unit_feature, run_trials, random)
     for features in novelty.unseen_sets:
         count = max(MOST_HELD_OUT // len(novelty.unseen_sets), ENOUGH_ROWS // 2)
-        kinds.append(replace(new.at_most(count, random), unseen=features))
+        rows = new_units if unit_feature in features else new
+        kinds.append(replace(rows.at_most(count, random), unseen=features))
 
     calibrations = {}
     if search is not None and len(everyone):
@@ -69,7 +74,7 @@ def calibrate(
             unseen = unseen.at_most(judging_rows, random)
             # Where gaps were common, an unseen category is predicted just as they are.
             is_gap = any(novelty.seen[feature][0] for feature in unseen.unseen)
-            if not is_gap and _is_harder(unseen, usual):
+            if not is_gap and (unit_feature in unseen.unseen or _is_harder(unseen, usual)):
                 calibrations[kind] = replace(search, keeps_leaves=False).run(unseen)[0]
     scores = [
         score_rows(rows, calibrations.get(i, calibrations.get(0))) for i, rows in enumerate(kinds)
@@ -89,6 +94,17 @@ def _new_and_repeated(
         return everyone.where(lambda trial: trial.times_fitted(keys) == 0), repeated
     folds = cross_validation_folds(rows, keys[rows], ENOUGH_ROWS, random)
     return HeldOut.of(table, run_trials(folds)) if folds else everyone, repeated
+
+
+def _new_units(
+    new: HeldOut, feature: int, run_trials: RunTrials, random: np.random.Generator
+) -> HeldOut:
+    """Return held-out rows whose category in this feature was not fitted."""
+    table = new.table
+    units = renumbered(category_keys(table.X[:, feature]), table.weighted)
+    folds = cross_validation_folds(table.weighted, units, None, random)
+    enough = np.cumsum([len(fold.held_out) for fold in folds]).searchsorted(ENOUGH_ROWS) + 1
+    return HeldOut.of(table, run_trials(folds[:enough])) if folds else new
 
 
 def _with_seen_categories(held_out: HeldOut, novelty: Novelty) -> HeldOut:
