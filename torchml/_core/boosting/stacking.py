@@ -23,6 +23,7 @@ from torchml._core.trees.training import TrainingRows
 from torchml._core.validation.folds import at_most
 from torchml._core.validation.trials import Trial
 
+FEW_CATEGORIES = 32
 JUDGED_LEVELS = np.array([0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95])
 JUDGING_ROWS = 5000
 # Sizes that spare small leaves, so that a rare group with a spread of its own keeps it.
@@ -141,13 +142,16 @@ class CrossFitTrial(Trial):
 
 
 def _some_rows(table: TrainingRows, rows: np.ndarray) -> TrainingRows:
+    # Beside their statistics, a few categories are still split into sets, for their interactions.
+    # IDs are not: a new one would take whichever side of each split was the heavier.
+    ids = [f for f in table.encoding.statistics if table.category_counts[f] > FEW_CATEGORIES]
     return replace(
         table,
         X=table.X[rows],
         y=table.y[rows],
         weights=None if table.weights is None else table.weights[rows],
         clusters=table.clusters_of(rows),
-        # Beside their statistics, categories are still split into sets, for their interactions.
+        unused=(*table.unused, *ids),
         encoding=NO_ENCODING,
         output_scales=None,
     )

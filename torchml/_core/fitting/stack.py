@@ -9,7 +9,7 @@ import numpy as np
 from torchml._core.boosting.folds import cross_folds
 from torchml._core.boosting.plans import Plan
 from torchml._core.boosting.stack import Stacks
-from torchml._core.boosting.stacking import Stacker
+from torchml._core.boosting.stacking import FEW_CATEGORIES, Stacker
 from torchml._core.fitting.categories import CategoryEncoder
 from torchml._core.fitting.common import draw_folds, run_trials, with_equal_outputs
 from torchml._core.fitting.forest import ForestPlan, choose_encoding
@@ -22,7 +22,6 @@ from torchml._core.validation.quantiles import QuantileSearch
 SEARCH = QuantileSearch([(-160, -640, -2560), (60, 250, 1000, 4000)])
 PILOT_DRAWS = 20_000
 AMPLE_ROWS = 1000  # for each category
-FEW_CATEGORIES = 32
 TRIAL_ROWS = 2400
 
 
