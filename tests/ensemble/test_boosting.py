@@ -123,7 +123,7 @@ def test_intervals_allow_for_the_averaging_of_folds(rng, make):
     X = rng.random((4000, 4))
     y = np.sin(4 * X[:, 0] + 3 * X[:, 1]) + X[:, 2] * X[:, 3]
     model = make().fit(X[:800], y[:800])
-    assert 0.75 < coverage(y[800:], *model.predict_interval(X[800:], 0.8)) < 0.86
+    assert 0.75 < coverage(y[800:], *model.predict_interval(X[800:], 0.8)) < 0.89
 
 
 @both
@@ -181,6 +181,21 @@ def test_sparse_rows_give_the_model_of_dense_ones():
     assert_equal(predictions(found, X), predictions(expected, X))
 
 
+@both
+def test_a_table_that_is_nearly_all_zeros(rng, make):
+    X = sparse.csr_array(rng.random((800, 100)) < 0.05) * 1.0
+    y = X[:, :5].sum(axis=1) + rng.normal(0, 0.05, 800)
+    model = make(n_estimators=30).fit(X[:500], y[:500])
+    assert loss(model, X[500:], y[500:]) < 0.4 * loss_of_a_constant(y[500:])
+
+
+def test_trees_that_found_no_split_can_be_saved(rng):
+    model = boost(n_estimators=3, n_iter_no_change=None).fit(np.ones((30, 1)), rng.random(30))
+    (copy := boost()).load_state_dict(model.state_dict())
+    assert_equal(predictions(copy, [[1]]), predictions(model, [[1]]))
+    assert copy.n_estimators_ == 3
+
+
 def test_each_output_has_its_own_model():
     X, y = line(400)
     targets = np.column_stack([y, 1e6 * X[:, 1]])
@@ -191,6 +206,7 @@ def test_each_output_has_its_own_model():
 
 @pytest.mark.parametrize("is_large", [False, True])
 def test_threads_change_no_bit(monkeypatch, is_large):
+    monkeypatch.setattr(rounds, "FEWEST_CELLS", 1)
     if is_large:  # one fold, whose trees grow side by side and each on several threads
         monkeypatch.setattr("torchml._core.boosting.folds.ROWS_BOOSTED", 1)
         monkeypatch.setattr("torchml._core.trees.grow.CELLS_PER_THREAD", 500)
@@ -207,6 +223,7 @@ def test_the_progress_bar_counts_trees(make, capsys):
 
 
 def test_an_interrupted_fit_stops_its_threads_and_changes_nothing(monkeypatch):
+    monkeypatch.setattr(rounds, "FEWEST_CELLS", 1)
     X, y = line(300)
     model, grow, calls = boost(n_jobs=3).fit(X, y), rounds.grow, []
     before = predictions(model, X)

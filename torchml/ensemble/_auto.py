@@ -11,9 +11,9 @@ from torchml.ensemble._stacked import StackedModel
 class AutoQuantileForest(StackedModel):
     """A boosted centre and a blend of quantile forests, weighed on held-out rows.
 
-    The centre is boosted twice, from the median and from a linear trend. Three forests then learn
-    the spread: from the residuals, from the targets of rows with a like centre, and from those of
-    the nearest rows. Whatever does not lower the held-out loss is left out of the model.
+    The centre is boosted in three ways: with deep trees, with shallow ones, and from a linear
+    trend. Three forests then learn the spread: from the residuals, from the targets of rows with a
+    like centre, and from those of the nearest rows. Held-out loss gives each part its weight.
 
     Parameters
     ----------
@@ -25,8 +25,8 @@ class AutoQuantileForest(StackedModel):
         as many rounds.
     monotonic_cst : sequence or dict, optional
         1, -1 or 0 for each column, or by column name: no quantile, mean or end of an interval
-        falls (1) or rises (-1) with that column. The parts that cannot promise this are left out,
-        which leaves a `GradientBoostingRegressor` with larger forests.
+        falls (1) or rises (-1) with that column. The trend and the forests of targets, which
+        cannot promise this, then give way to parts that can.
     time : str, int or None, default="auto"
         The column that orders the rows, by name or position; "auto" takes the timestamp that
         reaches latest. Rows later than all training rows follow the level and the trend of their
@@ -41,7 +41,7 @@ class AutoQuantileForest(StackedModel):
     Attributes
     ----------
     feature_importances_ : ndarray of shape (columns,)
-        Each column's share of the loss that boosting from the median removed on held-out rows.
+        Each column's share of the loss that the deep boosted trees removed on held-out rows.
     """
 
     def __init__(

@@ -17,6 +17,7 @@ from torchml._core.robust import clip_wild, damp_wild
 from torchml._core.trees.training import TrainingRows
 from torchml._core.validation.novelty import first_with_same_features
 
+SHALLOW_DEPTH = 3
 FEWEST_TO_AVERAGE = 10  # rows
 
 
@@ -41,24 +42,38 @@ class CentreFitter:
     random: np.random.Generator
     report: Callable[[int], object]
 
-    def fit(self, schedule: Schedule, from_trend: Schedule | None) -> CrossFitted:
-        """Boost from the median, and perhaps again from a linear trend. Then weigh the two."""
+    def fit(self, schedule: Schedule, several: bool) -> CrossFitted:
+        """Boost from the median, and perhaps in two more ways. Then weigh the sums.
+
+        The second has shallow trees, for effects that just add up. The third starts from a linear
+        trend and leans to random thresholds, for smooth ones. Constraints rule a trend out, and
+        never let a ramp become a step again, so under them its thresholds are all exact.
+        """
         plain = self._boost(self.table, self.y, schedule)
-        if from_trend is None or not self.folds:
+        if not several or not self.folds:
             return self._combine([], 0.0, [(plain, 1.0)], plain.held_out, plain)
+        shallow = self._boost(self.table, self.y, replace(schedule, max_depth=SHALLOW_DEPTH))
         tame = self._tamed(plain.held_out)
-        # A very heavy row would tilt the trend for all rows. The forests give it its due.
-        trends, linear = fit_trends(
-            self.table, tame, clip_wild(self.shares), self.folds, self.random
+        trends: list[Trend] = []
+        if self.table.directions.any():
+            linear, table = np.zeros(len(tame)), self.table
+            schedule = replace(schedule, random_thresholds=(False,))
+        else:
+            # A very heavy row would tilt the trend for all rows. The forests give it its due.
+            shares = clip_wild(self.shares)
+            trends, linear = fit_trends(self.table, tame, shares, self.folds, self.random)
+            trends = [trend.shifted(self.median) for trend in trends]
+            table = with_extra(self.table, linear + self.median)
+            schedule = replace(schedule, random_thresholds=(False, True, True))
+        third = self._boost(table, self.y - linear, schedule)
+        guesses = np.column_stack(
+            [plain.held_out, shallow.held_out, linear + third.held_out, linear]
         )
-        trends = [trend.shifted(self.median) for trend in trends]
-        wider = with_extra(self.table, linear + self.median)
-        second = self._boost(wider, self.y - linear, from_trend)
-        guesses = np.column_stack([plain.held_out, linear + second.held_out, linear])
         rows = np.concatenate([fold.held_out for fold in self.folds])
         weights = _least_squares(guesses[rows], tame[rows], self.shares[rows])
-        parts = [(plain, weights[0]), (second, weights[1])]
-        return self._combine(trends, float(weights[1:].sum()), parts, guesses @ weights, plain)
+        parts = list(zip((plain, shallow, third), weights[:3], strict=True))
+        trend_weight = float(weights[2:].sum()) if trends else 0.0
+        return self._combine(trends, trend_weight, parts, guesses @ weights, plain)
 
     def _boost(self, table: TrainingRows, y: np.ndarray, schedule: Schedule) -> Boosted:
         weights = None if table.weights is None else self.shares * len(y)
@@ -149,4 +164,4 @@ def _least_squares(guesses: np.ndarray, y: np.ndarray, shares: np.ndarray) -> np
     unit = max(np.abs(y).max(), np.abs(guesses).max()) or 1
     weights = nnls(guesses / unit * roots[:, None], y / unit * roots, maxiter=1000)[0]
     # Few or weak guesses can call for any multiple, which new rows would not bear out.
-    return weights.clip(max=MOST_WEIGHT)
+    return np.nan_to_num(weights).clip(0, MOST_WEIGHT)

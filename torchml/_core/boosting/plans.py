@@ -3,11 +3,14 @@
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import numpy as np
+
 from torchml._core.boosting.rounds import Schedule
 from torchml._core.trees.training import TrainingRows
 
 SPREAD_LEVELS = (0.1, 0.5, 0.9)
 ROUNDS_PER_TREE = 7  # that Auto may boost, for each tree of a forest
+THIN_SHARE = 0.1  # of the cells of a sparse table that are stored
 TRIAL_SPEED, TRIAL_TREES = 3, 30
 
 
@@ -26,14 +29,14 @@ class Recipe(NamedTuple):
 
 RESIDUALS = Recipe(SPREAD_LEVELS, 10, 0.5, True, "centre", on_residuals=True)
 TARGETS = Recipe(SPREAD_LEVELS, 10, 0.5, True, "centre")
-NEIGHBOURS = Recipe(None, 1, 0.5, True, pools_rows=True)
+NEIGHBOURS = Recipe(None, 1, 1.0, True, pools_rows=True, draws=1.5)
 POOLED_TARGETS = Recipe(SPREAD_LEVELS, 20, 1 / 3, False, "centre", pools_rows=True)
 
 
 @dataclass(frozen=True)
 class Plan:
     schedule: Schedule
-    from_trend: Schedule | None  # for a second sum, which constraints rule out
+    has_several_sums: bool
     recipes: tuple[Recipe, ...]  # the last two are of the residuals and of the targets
     n_trees: int  # in each forest
     most_draws: int  # for one tree of a forest; this bounds the size of the model
@@ -41,24 +44,27 @@ class Plan:
     @classmethod
     def of_booster(cls, schedule: Schedule) -> "Plan":
         n_trees = min(max(schedule.most_rounds // 10, 10), 50)
-        return cls(schedule, None, (RESIDUALS, TARGETS), n_trees, 15_000)
+        return cls(schedule, False, (RESIDUALS, TARGETS), n_trees, 15_000)
 
     @classmethod
     def of_auto(cls, n_trees: int) -> "Plan":
         schedule = Schedule(ROUNDS_PER_TREE * n_trees)
-        smoother = replace(schedule, random_thresholds=(False, True, True))
         recipes = (NEIGHBOURS, RESIDUALS, POOLED_TARGETS)
-        return cls(schedule, smoother, recipes, n_trees, 25_000)
+        return cls(schedule, True, recipes, n_trees, 36_000)
 
     def recipes_for(self, table: TrainingRows) -> tuple[Recipe, ...]:
-        return (RESIDUALS, TARGETS) if table.directions.any() else self.recipes
+        recipes = (RESIDUALS, TARGETS) if table.directions.any() else self.recipes
+        X = table.X
+        if isinstance(X, np.ndarray) or X.nnz > THIN_SHARE * X.shape[0] * X.shape[1]:
+            return recipes
+        # Only the search for exact thresholds skips the zeros, which makes it many times quicker.
+        return tuple(recipe._replace(random_thresholds=False) for recipe in recipes)
 
     def for_trials(self) -> "Plan":
         """Return a plan that gives nearly the same model in about a third of the time."""
         return replace(
             self,
             schedule=_hurried(self.schedule),
-            from_trend=self.from_trend and _hurried(self.from_trend),
             n_trees=min(self.n_trees, max(self.n_trees // TRIAL_SPEED, TRIAL_TREES)),
         )
 

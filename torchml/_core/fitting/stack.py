@@ -8,7 +8,7 @@ import numpy as np
 
 from torchml._core.boosting.folds import cross_folds
 from torchml._core.boosting.plans import Plan
-from torchml._core.boosting.stacking import Stacker
+from torchml._core.boosting.stacking import FEW_CATEGORIES, Stacker
 from torchml._core.fitting.categories import CategoryEncoder
 from torchml._core.fitting.common import draw_folds, run_trials, with_equal_outputs
 from torchml._core.fitting.forecast import Fits
@@ -49,17 +49,29 @@ def fit_stacks(
     else:
         stacks = stacker.cross_fit(encoded, rows, folds)[0]
         trials = [*run(draw_folds(table, TRIAL_ROWS, random))]
-    predictor = Predictor(encoded.encoding, stacks, *calibrate(table, trials, run, SEARCH, random))
+    calibrated = calibrate(table, trials, run, SEARCH, random, unit_feature=_unit_feature(table))
+    predictor = Predictor(encoded.encoding, stacks, *calibrated)
     draws = min(PILOT_DRAWS / len(rows), 1)
     screen = ForestPlan(partial(Rules.of, levels=None, min_leaf=1), None, draws, seed)
     light = replace(stacker, plan=plan.for_trials()).fit
     return with_forecaster(predictor, table, Fits(screen.for_forecasts(SCREEN_TREES), light, light))
 
 
+def _unit_feature(table: TrainingRows) -> int | None:
+    """Return the column of IDs in which new rows are likeliest to be new, unless clusters say."""
+    most = table.category_counts.max()
+    has_ids = most > FEW_CATEGORIES and not _has_ample_categories(table)
+    return int(table.category_counts.argmax()) if has_ids and table.clusters is None else None
+
+
+def _has_ample_categories(table: TrainingRows) -> bool:
+    return bool(len(table.weighted) >= AMPLE_ROWS * table.category_counts.max())
+
+
 def _choose_features(encoder: CategoryEncoder) -> tuple[int, ...]:
     """Return the features to add statistics of. Categories with ample rows need none."""
     n_rows = len(encoder.table.weighted)
-    if n_rows >= AMPLE_ROWS * encoder.table.category_counts.max():
+    if _has_ample_categories(encoder.table):
         return ()
     rules, draws = partial(Rules.of, levels=(0.5,), min_leaf=3), min(PILOT_DRAWS / n_rows, 1)
     return choose_encoding(encoder, ForestPlan(rules, None, draws, encoder.seed))
