@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from _tables import as_integers, geometric_mean, hold_out, read_tables, text_columns
+from _tables import as_integers, geometric_mean, hold_out, read_tables, text_columns, with_calendar
 
 import torchml as ml
 
@@ -40,7 +40,7 @@ def main():
         loss, *covered = measure(table)
         with_ids.append(measure(with_random_ids(table))[0] / loss)
         if text_columns(table):
-            over_codes.append(loss / measure(as_integers(table))[0])
+            over_codes.append(loss / measure(as_integers(with_calendar(table)))[0])
         else:
             numeric.append(covered)
         ratio = f"{over_codes[-1]:.3f}" if text_columns(table) else ""

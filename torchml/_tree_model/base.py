@@ -52,7 +52,7 @@ class TreeModel(Model):
     def _ladders(self, fitted: Fitted, X: Any, outlook: Outlook | None) -> np.ndarray:
         predictor, n_threads = fitted.state.predictor, self._count_threads()
         if outlook is not None and outlook.is_measured:
-            horizons = outlook.horizons(X.features[:, outlook.time])
+            horizons = outlook.trend_horizons(X.features[:, outlook.time])
             return predictor.later_quantiles(X.features, horizons, n_threads)
         if predictor.calibrations:
             return predictor.distribution(X.features, n_threads).quantiles(TRUSTED_LEVELS)

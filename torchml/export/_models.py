@@ -90,7 +90,7 @@ class TreeAnswers(Answers):
     def ladders(self, outlook: Outlook) -> Any:
         if (forecaster := self.predictor.forecaster) is None:
             return self.quantiles(outlook.levels)
-        return forecast(forecaster, outlook.horizons(self.X[:, outlook.time]), self.X)
+        return forecast(forecaster, outlook.trend_horizons(self.X[:, outlook.time]), self.X)
 
     def is_later(self, outlook: Outlook) -> Any:
         return later_rows(outlook, self.predictor.forecaster, self.X)

@@ -9,8 +9,6 @@ from torchml._core.forecast.ladder import LARGEST
 from torchml._core.forecast.series import Series, fetch_features
 from torchml._core.saved import HUGE, fetch, fetch_within
 
-MOST_TREND_SPANS = 2  # of the training times; no history says anything of a trend beyond that
-
 
 class Trends(NamedTuple):
     """A straight line for each series, from the end of the training rows on."""
@@ -20,7 +18,7 @@ class Trends(NamedTuple):
 
     def at(self, numbers: np.ndarray, horizons: np.ndarray) -> np.ndarray:
         level, slope = self.lines[numbers].T
-        return np.where(numbers < 0, 0, level + slope * np.minimum(horizons, MOST_TREND_SPANS))
+        return np.where(numbers < 0, 0, level + slope * horizons)
 
     def export(self) -> dict[str, Any]:
         return self.series.export() | {"lines": self.lines}

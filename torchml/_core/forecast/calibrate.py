@@ -34,7 +34,7 @@ TREND_CAUTION = 2**0.5
 def trusting_outlook(
     deviations: np.ndarray, support: Support, reach: Reach, is_rigid: bool, ranks: np.ndarray
 ) -> Outlook:
-    """Start from a model's own calibration. `deviations` (rows, outputs) show the size of errors."""
+    """Start from a model's own calibration. `deviations` (rows, outputs) size its errors."""
     least_slope = np.array([typical_size(own) for own in deviations.T]) * (1 if is_rigid else 0.01)
     tracker, growth = Tracker.trusting(ranks, 2.0 * LEAST_MEMORY), np.zeros(len(least_slope))
     return Outlook(None, 0.0, 1.0, False, reach, is_rigid, least_slope, growth, support, tracker)

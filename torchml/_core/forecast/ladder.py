@@ -23,7 +23,7 @@ def table_of_bounds(bounds: Callable[[float, float], Any], levels: np.ndarray) -
 
 
 def spreads_of(levels: np.ndarray, table: np.ndarray) -> np.ndarray:
-    """Return the deviations (rows, outputs, 1) of normal laws that have the same outer quantiles."""
+    """Return the deviations (rows, outputs, 1) of normal laws with the same outer quantiles."""
     width = 2 * ndtri(levels[-1])
     return table[..., -1:] / width - table[..., :1] / width
 

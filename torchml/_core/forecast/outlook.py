@@ -17,6 +17,7 @@ Reach = Literal["intervals", "quantiles", "means"]
 # The levels of a ladder. A forecast's own far tails say little, but calibrated ones are kept.
 FORWARD_LEVELS = np.array([0.025, 0.1, 0.25, 0.5, 0.75, 0.9, 0.975])
 TRUSTED_LEVELS = np.array([0.001, 0.01, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.99, 0.999])
+MOST_TREND_SPANS = 2  # no history says anything of a trend beyond so many times its length
 MOST_SPANS = 1e6  # horizons stop here, which keeps infinite times finite
 
 
@@ -42,6 +43,10 @@ class Outlook:
 
     def horizons(self, times: np.ndarray) -> np.ndarray:
         return horizons(times.astype(np.float64, copy=False), self.end, self.span)
+
+    def trend_horizons(self, times: np.ndarray) -> np.ndarray:
+        """Return for how long trends go on up to these times."""
+        return np.minimum(self.horizons(times), MOST_TREND_SPANS)
 
     def distribution(self, table: np.ndarray, times: np.ndarray | None) -> "Tracked":
         """Calibrate the quantiles (rows, outputs, levels) of rows with these times."""
