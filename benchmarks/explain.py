@@ -17,6 +17,7 @@ import torchml as ml
 
 MODELS = {
     "tree": lambda: ml.tree.DecisionTreeRegressor(),
+    "booster": lambda: ml.ensemble.GradientBoostingRegressor(random_state=0),
     "forest": lambda: ml.ensemble.RandomForestRegressor(random_state=0),
 }
 TABLES = ["california", "wine_red"]

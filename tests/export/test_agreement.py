@@ -94,6 +94,7 @@ def test_later_rows_before_and_after_an_update(name):
     model = MODELS[name]().fit(X[:420], y[:420])
     assert model._require_fit().outlook.is_measured
     assert_same_answers(model, new)
+    assert_same_answers(model, new.assign(day=new["day"] + pd.Timedelta(days=3000)))
     assert_same_answers(model.update(X[420:], y[420:] * 1.2), new)
 
 
