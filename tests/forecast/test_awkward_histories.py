@@ -116,4 +116,5 @@ def test_a_fold_may_have_fewer_rows_than_indicators(name):
     X, _, rng = days(1100)
     X["code"] = [f"c{i}" for i in rng.permutation(1100) % 800]
     model = EVERY[name]().fit(X[:1000], (y := rng.normal(size=1100))[:1000])
-    assert 0.65 < covered(model, X[1000:], y[1000:]).mean() < 0.95
+    assert covered(model, X[1000:], y[1000:]).mean() > 0.7
+    assert np.diff(model.predict_interval(X[1000:], 0.8), axis=0).mean() < 6

@@ -21,6 +21,7 @@ from torchml._core.trees.tree import FittedTree
 from torchml._core.validation.in_sample import InSampleIntervals
 from torchml._core.validation.intervals import HeldOutIntervals
 from torchml._core.validation.novelty import NEW_FEATURES, REPEATED_FEATURES, Novelty
+from torchml._core.validation.ties import Ties
 
 AnyLearner = TypeVar("AnyLearner", bound=Learner)
 
@@ -42,6 +43,8 @@ class Predictor(Generic[AnyLearner]):
     # How rows that are later than all training rows are predicted, if not like any others.
     as_of: AsOf | None = None
     forecaster: Forecaster | None = None
+    # For each output, if the learner's quantiles are not training targets.
+    ties: tuple[Ties, ...] = ()
     _gains: Memo = field(default_factory=Memo, init=False)
 
     @property
@@ -91,6 +94,8 @@ class Predictor(Generic[AnyLearner]):
             if isinstance(self.intervals, InSampleIntervals):
                 return self.intervals.bounds(self.locate(X), kind, below, above)
             found = self.intervals.bounds(self._of_kind(X, kind, n_threads), kind, below, above)
+            for output, ties in enumerate(self.ties):
+                ties.hold(found[:, output])
             if kind == REPEATED_FEATURES and not self.learner.keeps_ties:
                 tied = self._tied_targets(X, n_threads)
                 if below <= TIED_LEVELS[0]:
@@ -148,6 +153,7 @@ class Predictor(Generic[AnyLearner]):
         calibrations = {str(kind): part.export() for kind, part in self.calibrations.items()}
         return {name: getattr(self, name).export() for name in parts} | {
             "calibrations": calibrations,
+            "ties": [ties._asdict() for ties in self.ties],
             "as_of": self.as_of and self.as_of._asdict(),
             "forecaster": self.forecaster and self.forecaster.export(),
         }
@@ -174,7 +180,9 @@ class Predictor(Generic[AnyLearner]):
             as_of = AsOf.restore(as_of, len(category_counts))
         if forecaster is not None:
             forecaster = Forecaster.restore(forecaster, kind, category_counts, n_outputs)
-        return cls(encoding, learner, calibrations, novelty, intervals, as_of, forecaster)
+        if len(ties := tuple(map(Ties.restore, saved["ties"]))) > n_outputs:
+            raise ValueError("there are ties for more outputs than the model has")
+        return cls(encoding, learner, calibrations, novelty, intervals, as_of, forecaster, ties)
 
 
 def _by_kind(X: Features, kinds: np.ndarray | None) -> list[tuple[Any, Features, int]]:

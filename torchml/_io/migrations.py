@@ -110,7 +110,7 @@ def _stack_2(stack: Fit) -> Fit:
 def _from_2(name: str, fit: Fit) -> Fit:
     fit = {**fit, "_header": {**fit["_header"], "outlook": None}}
     if "learner" in fit:
-        fit |= {"as_of": None, "forecaster": None}
+        fit |= {"as_of": None, "forecaster": None, "ties": []}
     if name == "AutoQuantileForest":
         stacks = list(map(_stack_3, fit["learner"]["stacks"]))
         fit = fit | {"learner": {**fit["learner"], "stacks": stacks, "n_rounds": 0}}

@@ -57,7 +57,10 @@ def forecast(forecaster: Forecaster, horizons: Any, X: Tensor) -> Any:
         rest = stack_distributions(learner, X)(None).quantiles(FORWARD_LEVELS)[:, 0]
         return _targets(baseline, X, horizons, rest)
 
-    found = [sum(of_member(*m) / len(members) for m in members) for members in forecaster.members]
+    found = [
+        sum(of_member(m.baseline, m.learner) / len(members) for m in members)
+        for members in forecaster.members
+    ]
     return np.stack(found, axis=1).clip(-LARGEST, LARGEST)
 
 

@@ -13,6 +13,7 @@ from torchml import _predictor
 from torchml._core.distributions import Distribution
 from torchml._core.learner import ALL_ROWS
 from torchml._core.memo import Memo
+from torchml._core.robust import FENCED_TAIL, fences_of
 from torchml._core.trees.forest import Forest
 from torchml._core.validation.quantiles import COMMON_LEVELS
 
@@ -52,7 +53,12 @@ class AveragedTrees:
         """The quantiles (nodes, KNOTS), numbered as the forest numbers its stand-ins."""
         forest, trees = self.forest, self.forest.trees
         y = forest.y[:, 0].take(trees.members)
-        return np.concatenate([trees.nodes.quantiles(y, w, KNOTS) for w in forest._weighings])
+        table = np.concatenate([trees.nodes.quantiles(y, w, KNOTS) for w in forest._weighings])
+        # In a mean, one wild target in one tree's node would be enough to move a row's quantile.
+        is_fenced, fences = np.minimum(KNOTS, 1 - KNOTS) >= FENCED_TAIL, fences_of(forest.y[:, 0])
+        medians = table[:, [len(KNOTS) // 2]]
+        fenced = table.clip(np.minimum(fences[0], medians), np.maximum(fences[1], medians))
+        return np.sort(np.where(is_fenced, fenced, table))
 
     def _constrain(self, size: int) -> np.ndarray:
         nodes = self.forest.trees.nodes

@@ -10,15 +10,18 @@ import numpy as np
 
 from torchml._core.fitting.common import Fit
 from torchml._core.forecast.backtest import Backtest
+from torchml._core.forecast.calibrate import RECENCY
 from torchml._core.forecast.detrend import Detrender, Form
 from torchml._core.forecast.forecaster import Member
 from torchml._core.forecast.outlook import FORWARD_LEVELS, horizons
 from torchml._core.forecast.series import MOST_COLUMNS, SeriesSearch
 from torchml._core.forecast.timeline import YEAR, Timeline
+from torchml._core.learner import LEAVES
 from torchml._core.losses import row_losses
 from torchml._core.memo import Memo
+from torchml._core.trees.forest import Forest
 from torchml._core.trees.training import TrainingRows
-from torchml._core.validation.folds import Fold
+from torchml._core.validation.folds import Fold, at_most
 from torchml._core.validation.selection import simplest_within_noise
 
 # A column names series if it leaves under the first share of the loss. Other sets of rows have a
@@ -27,6 +30,7 @@ SERIES_SHARE, DRIFT_SHARE = 0.85, 0.99
 DAMPINGS = (0.0, 0.5, 1.0)  # the share of a slope that goes on
 SEASONS_SEEN = 1.5  # years
 HANDICAP = 1.02  # on the loss of a candidate that must win clearly
+NODE_SIZES, SIZING_LEVELS, SIZING_ROWS = (LEAVES, 25, 100, 400), np.array([0.1, 0.5, 0.9]), 1000
 HALF_LIFE = 0.7  # of a row's weight in the learner, as a share of the history
 
 
@@ -97,7 +101,9 @@ def fit_members(
         ]
         both = np.array([losses([whole.usual_form], own)[1] for own in (plain, origins)])
         if whole.span > SEASONS_SEEN * YEAR:
-            is_plain = simplest_within_noise(both[::-1] * [[1], [HANDICAP]], judges) == 1
+            # The first fold may have seen too little of a second year to speak for the whole.
+            latest = replace(judges, weights=judges.weights * RECENCY**judges.folds)
+            is_plain = simplest_within_noise(both[::-1] * [[1], [HANDICAP]], latest) == 1
         else:
             is_plain = simplest_within_noise(both * [[1], [HANDICAP]], judges) == 0
         if is_plain:
@@ -140,4 +146,18 @@ def _fit(detrender: Detrender, form: Form, fit: Fit, damping: float = 1.0) -> Me
     weights = weights if table.weights is None else weights * table.weights
     learner = fit(replace(table, y=rest[:, None], weights=weights), np.arange(len(rest)))
     trends = [own._replace(lines=own.lines * [1, damping]) for own in baseline.trends]
-    return Member(replace(baseline, trends=trends), learner)
+    baseline = replace(baseline, trends=trends)
+    if not isinstance(learner, Forest):  # the others size their own nodes
+        return Member(baseline, learner)
+    return Member(baseline, learner.without_out_of_bag(), _node_size(learner, rest))
+
+
+@np.errstate(all="ignore")
+def _node_size(forest: Forest, y: np.ndarray) -> int:
+    """Return the size with the least loss out of bag. Often, little but noise is left to learn."""
+    if not len(forest.trees.out_of_bag):
+        return LEAVES
+    rows = at_most(np.arange(len(y)), SIZING_ROWS, np.random.default_rng(0))
+    places = forest.out_of_bag_places(rows)
+    found = np.array([forest.candidate(places, 0, s).quantiles(SIZING_LEVELS) for s in NODE_SIZES])
+    return NODE_SIZES[np.nansum(row_losses(y[rows], found, SIZING_LEVELS), axis=1).argmin()]

@@ -19,6 +19,7 @@ from torchml._core.trees.rules import Rules
 from torchml._core.trees.training import TrainingRows
 from torchml._core.validation.calibrate import calibrate
 from torchml._core.validation.quantiles import QuantileSearch
+from torchml._core.validation.ties import Ties
 
 SEARCH = QuantileSearch([(-160, -640, -2560), (60, 250, 1000, 4000)])
 PILOT_DRAWS = 20_000
@@ -50,7 +51,8 @@ def fit_stacks(
         stacks = stacker.cross_fit(encoded, rows, folds)[0]
         trials = [*run(draw_folds(table, TRIAL_ROWS, random))]
     calibrated = calibrate(table, trials, run, SEARCH, random, unit_feature=_unit_feature(table))
-    predictor = Predictor(encoded.encoding, stacks, *calibrated)
+    ties = tuple(map(Ties.of, table.y[rows].T))
+    predictor = Predictor(encoded.encoding, stacks, *calibrated, ties=ties)
     draws = min(PILOT_DRAWS / len(rows), 1)
     screen = ForestPlan(partial(Rules.of, levels=None, min_leaf=1), None, draws, seed)
     light = replace(stacker, plan=plan.for_trials()).fit

@@ -9,8 +9,8 @@ from torchml._core.forecast.baseline import Baseline
 from torchml._core.forecast.ladder import LARGEST
 from torchml._core.forecast.outlook import FORWARD_LEVELS
 from torchml._core.forecast.series import fetch_features
-from torchml._core.learner import Learner
-from torchml._core.saved import fetch_array
+from torchml._core.learner import ALL_ROWS, LEAVES, Learner
+from torchml._core.saved import fetch, fetch_array
 from torchml._core.threads import map_blocks
 
 
@@ -36,10 +36,12 @@ class Member(NamedTuple):
 
     baseline: Baseline
     learner: Learner
+    size: int = LEAVES  # of the nodes that predict
 
     def rest(self, X: np.ndarray) -> np.ndarray:
-        found = self.learner.distribution(self.learner.locate(X), None)
-        return found.quantiles(FORWARD_LEVELS)[:, 0]
+        return self.learner.candidate(self.learner.locate(X), 0, self.size).quantiles(
+            FORWARD_LEVELS
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +70,10 @@ class Forecaster:
 
     def export(self) -> list[Any]:
         return [
-            [{"baseline": m.baseline.export(), "learner": m.learner.export()} for m in members]
+            [
+                {"baseline": m.baseline.export(), "learner": m.learner.export(), "size": m.size}
+                for m in members
+            ]
             for members in self.members
         ]
 
@@ -78,7 +83,9 @@ class Forecaster:
     ) -> "Forecaster":
         def member(own: dict[str, Any]) -> Member:
             baseline = Baseline.restore(own["baseline"], len(category_counts))
-            return Member(baseline, kind.restore(own["learner"], category_counts, 1))
+            if not LEAVES <= (size := fetch(own, "size", int)) <= ALL_ROWS:
+                raise ValueError("the node size of a forecast is out of range")
+            return Member(baseline, kind.restore(own["learner"], category_counts, 1), size)
 
         if len(saved) != n_outputs or not all(saved):
             raise ValueError("an output lacks its forecast")
