@@ -14,6 +14,7 @@ from _tables import as_integers, geometric_mean, text_columns, with_calendar
 from lightgbm import LGBMRegressor
 from mapie.regression import TimeSeriesRegressor
 from mapie.subsample import BlockBootstrap
+from tqdm import tqdm
 
 import torchml as ml
 
@@ -142,7 +143,7 @@ def main():
     else:
         tables = shared_tables(Path(arguments.tables))
     wanted = (pair for pair in tables if not arguments.only or pair[0] in arguments.only)
-    return report({name: measure(table, arguments.models) for name, table in wanted})
+    return report({name: measure(table, arguments.models) for name, table in tqdm(wanted)})
 
 
 if __name__ == "__main__":

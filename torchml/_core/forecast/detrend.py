@@ -24,6 +24,7 @@ Form = Literal["none", "additive", "multiplicative", "linear"]
 N_ROUNDS = 3
 PILOT_TREES, PILOT_LEAF, PILOT_DRAWS = 6, 20, 5000
 LINEAR_SHARE = 0.8  # a linear model is tried if it leaves under this share of the error
+FEWEST_FOR_THREADS = 50_000  # rows; a pilot of fewer is grown before threads have started
 MOST_TERMS, TERM_PENALTY = 64, 1e-3
 
 
@@ -175,7 +176,10 @@ class Detrender:
     def _explained(self, values: np.ndarray) -> np.ndarray:
         """Return what a small forest, which cannot tell the time, predicts out of bag."""
         rows = np.arange(len(values))
-        table = replace(self.table, y=values[:, None], weights=None, clusters=None)
+        n_threads = self.table.n_threads if len(rows) > FEWEST_FOR_THREADS else 1
+        table = replace(
+            self.table, y=values[:, None], weights=None, clusters=None, n_threads=n_threads
+        )
         leaf = int(np.clip(len(rows) // 50, 2, PILOT_LEAF))
         rules = Rules.of(table.sorted, None, leaf, 0.7)
         bagging = table.bagging(rules, 0, min(PILOT_DRAWS / len(rows), 1), rows)
