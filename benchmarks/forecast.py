@@ -31,7 +31,7 @@ OURS = {
 def in_batches(X, y, interval, update):
     """Return the share of rows covered when each batch is predicted, and then observed."""
     hits = 0
-    for rows in np.array_split(np.arange(len(y)), N_BATCHES):
+    for rows in np.array_split(np.arange(len(y)), min(N_BATCHES, len(y))):
         batch = X.iloc[rows] if hasattr(X, "iloc") else X[rows]
         hits += ml.metrics.coverage(y[rows], *interval(batch)) * len(rows)
         update(batch, y[rows])

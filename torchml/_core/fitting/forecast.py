@@ -108,7 +108,9 @@ def fit_members(
             is_plain = simplest_within_noise(both * [[1], [HANDICAP]], judges) == 0
         if is_plain:
             whole, origins = whole.without_seasons(), plain
-    options = [forms for n in (1, 2) for forms in combinations(whole.forms, n)]
+    # A second form gains about 1%, which is worth its cost only where the trials are paid for.
+    counts = (1, 2) if fits.trial is fits.screen else (1,)
+    options = [forms for n in counts for forms in combinations(whole.forms, n)]
     tried = np.array([losses(forms, origins) for forms in options])
     best = simplest_within_noise(np.concatenate(tried), judges, n_errors=0) // len(DAMPINGS)
     forms, damping = options[best], simplest_within_noise(tried[best], judges)
