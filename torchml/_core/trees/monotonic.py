@@ -166,6 +166,10 @@ class MonotonicForest(Forest):
         pairs = zip(self.outputs, self._indices, strict=True)
         return np.column_stack([leaves, *(own.lines(index.of(X, leaves)) for own, index in pairs)])
 
+    def without_out_of_bag(self) -> "MonotonicForest":
+        """Its saved arrays are checked against those leaves, so it keeps them."""
+        return self
+
     def out_of_bag_places(self, rows: np.ndarray | None = None) -> np.ndarray:
         leaves = self._of_ranks.out_of_bag_leaves(rows)
         return np.hstack([leaves, self.out_of_bag_lines[slice(None) if rows is None else rows]])
