@@ -1,4 +1,4 @@
-"""From what users pass to checked arrays."""
+"""Check the inputs that users pass, and convert them to arrays."""
 
 from torchml._core import Features
 from torchml._inputs.alignment import check_aligned

@@ -1,4 +1,4 @@
-"""Arguments whose rows are paired by position must not have come in different orders."""
+"""Check that arguments whose rows are paired by position are in the same order."""
 
 from itertools import combinations
 from typing import Any
@@ -13,7 +13,7 @@ _POSITIONAL = (np.ndarray, type(None), torch.Tensor, list)
 
 
 def check_aligned(X: Any, **others: Any) -> None:
-    """Refuse lazy frames without an order, and pandas objects whose indexes disagree on theirs.
+    """Reject lazy frames with no fixed row order, and pandas indexes that differ only in order.
 
     Nothing is computed. Dask collections are checked when they are split into partitions.
     """

@@ -1,4 +1,4 @@
-"""Checks of scalar arguments. Each returns the plain Python value, or raises naming it."""
+"""Checks of scalar arguments. Each returns a plain Python value, or names the bad argument."""
 
 import math
 from collections.abc import Collection
@@ -73,7 +73,7 @@ def check_levels(levels: Any, name: str = "quantiles") -> tuple[list[float], boo
 
 
 def rows_in_share(share: float, n_rows: int) -> int:
-    """Round a share of the rows up, but not for a rounding error: 0.55 of 100 is 55."""
+    """Return `share * n_rows` rounded up, ignoring float error, so that 0.55 of 100 is 55."""
     return math.ceil(share * n_rows * (1 - 1e-15))
 
 
@@ -94,7 +94,7 @@ def _as_float(value: Any, name: str) -> float:
     if isinstance(value, bool) or not isinstance(value, Real):
         raise TypeError(f"{name} must be a number, got {value!r}.")
     try:
-        # A float32 0.9 means 0.9, not 0.89999998: it must meet the same steps of a distribution.
+        # Read a float32 0.9 as 0.9, not 0.89999998, so that it selects the same quantile as 0.9.
         return float(str(value) if isinstance(value, np.float32) else value)
     except OverflowError:
         raise ValueError(f"{name} is too large for a float.") from None

@@ -25,12 +25,12 @@ def is_dask(values: Any) -> bool:
 
 
 def is_xarray(values: Any) -> bool:
-    """Whether the values are xarray's, which have Dask's methods whatever they hold."""
+    """Whether this is an xarray object. Those have Dask's methods even without Dask data."""
     return type(values).__module__.startswith("xarray.")
 
 
 def refuse_dask(values: Any, name: str) -> None:
-    """Refuse a Dask collection, which converting would pull into this process."""
+    """Reject a Dask collection, because converting it would load all of it into this process."""
     if is_dask(values):
         raise TypeError(
             f"{name} is a Dask collection, but this call needs all of it in memory. If it fits, "
@@ -45,7 +45,7 @@ def is_sparse(X: Any) -> bool:
 
 
 def check_matrix_shape(shape: tuple[int, ...]) -> None:
-    """Refuse anything but rows by columns."""
+    """Reject a shape that is not two-dimensional or has too many rows."""
     if len(shape) != 2:
         raise ValueError(
             f"X must have 2 dimensions (rows, columns), got shape {tuple(shape)}. Reshape your "
@@ -99,7 +99,10 @@ def is_missing(value: Any) -> bool:
 
 
 def as_csr(X: Any) -> sparse.csr_array:
-    """Return float64 rows with sorted, distinct indices that are all in range; maybe X's own."""
+    """Return a float64 CSR array whose indices are sorted, distinct and in range.
+
+    The result may share memory with X.
+    """
     if getattr(X, "format", None) == "csr" and X.dtype == np.float64 and _is_sound(X):
         return X if isinstance(X, sparse.csr_array) else sparse.csr_array(X)
     if isinstance(X, torch.Tensor):
@@ -111,8 +114,8 @@ def as_csr(X: Any) -> sparse.csr_array:
         X = sparse.coo_array((values, tuple(entries.indices().numpy())), shape=X.shape)
     _check_real_dtype(X.dtype, "X")
     try:
-        # SciPy's conversions index with whatever the matrix holds, so check before converting.
-        # Copying runs the constructor, which checks the indices of the coordinate format.
+        # SciPy's conversions trust the matrix's indices, so check them before converting. Copying
+        # runs the constructor, which checks the indices of a COO matrix.
         X = X.copy()
         if X.format in ("csr", "csc", "bsr"):
             X.check_format(full_check=True)
@@ -125,7 +128,10 @@ def as_csr(X: Any) -> sparse.csr_array:
 
 
 def _is_sound(X: sparse.csr_array) -> bool:
-    """Check the arrays themselves: SciPy's own flags may be stale, and its check costs more."""
+    """Whether a CSR matrix is valid and has sorted, distinct indices.
+
+    This reads the arrays directly, because SciPy's flags may be stale and its own check is slower.
+    """
     starts, indices = X.indptr, X.indices
     if not (
         starts.dtype == indices.dtype

@@ -23,7 +23,10 @@ def calendar_features(seconds: np.ndarray, zone: str | None) -> tuple[np.ndarray
 
 @cache
 def _days_of_year() -> np.ndarray:
-    """Number the days of one cycle of the calendar from 1970, a date alike in every year."""
+    """Return the day of the year for every day of the 400-year cycle that starts in 1970.
+
+    Non-leap years skip day 60 (February 29), so a date has the same number in every year.
+    """
     leap = np.arange(1, 367, dtype=np.int16)
     by_length = {366: leap, 365: leap[leap != 60]}
     new_years = np.arange(401).astype("M8[Y]").astype("M8[D]")
@@ -31,7 +34,7 @@ def _days_of_year() -> np.ndarray:
 
 
 def format_time(kind: str, threshold: float, origin: int, zone: str | None) -> str:
-    """Write a finite threshold so that `feature <= text` reads true."""
+    """Format a finite threshold so that `feature <= text` describes the split correctly."""
     if kind == "hour":
         return str(math.floor(threshold))
     if kind == "weekday":

@@ -1,4 +1,4 @@
-"""Single cells of a table: what they hold, whatever type they come in."""
+"""Read single cells of a table as numbers, labels or missing values, whatever their type."""
 
 import datetime as dt
 import math
@@ -82,7 +82,7 @@ def to_label(value: Any) -> Label | None:
 
 
 def _narrowed(text: str) -> str:
-    """Trim text and make its wide digits plain, but do not turn 10³ into 103."""
+    """Strip text and convert full-width digits to ASCII, without turning 10³ into 103."""
     if text.isascii() or any(char.isnumeric() and not char.isdecimal() for char in text):
         return text.strip()
     return essence(text)

@@ -1,4 +1,4 @@
-"""What one column is, and how its contents become features."""
+"""Detect the kind of a column, and encode its contents as features."""
 
 import math
 from dataclasses import dataclass
@@ -29,7 +29,8 @@ class Column:
 
     kind: str
     categories: tuple[Label, ...] = ()
-    # Timestamps count seconds from here, which leaves float64 the digits for nanoseconds.
+    # Timestamps are encoded as seconds since this origin. Keeping the numbers small leaves float64
+    # more precision for fractions of a second.
     origin: int = 0
     zone: str | None = None
 
@@ -53,7 +54,7 @@ class Column:
             codes = [
                 known[v] if type(v) is str and v in known else self._code(v) for v in cells.values
             ]
-            # A value that was not declared has no rank.
+            # A value outside the declared order of categories has no rank, so it counts as missing.
             return [codes if self.kind == "category" else [math.nan if c < 0 else c for c in codes]]
         return self._encode_times(cells.times)
 
@@ -85,7 +86,7 @@ class Column:
             return math.nan
         if (code := self._codes[label]) != UNSEEN:
             return code
-        # A CSV reader makes 7 of "7" in one file and leaves it as text in the next.
+        # A CSV reader may parse "7" as a number in one file and leave it as text in the next.
         if isinstance(label, str):
             return self._codes[spelled_number(label)]
         if self._only_words:
@@ -101,7 +102,10 @@ class Column:
 
     @cached_property
     def _codes_of_numerals(self) -> dict[Label, float]:
-        """The codes of text categories by the number they spell; unseen if two spell the same."""
+        """Map the number that each text category spells to that category's code.
+
+        A number that two categories spell, such as "7" and "7.0", maps to `UNSEEN`.
+        """
         codes: dict[Label, float] = {}
         for code, label in enumerate(self.categories):
             if isinstance(label, str) and (number := spelled_number(label)) is not None:

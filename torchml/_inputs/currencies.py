@@ -1,4 +1,4 @@
-"""Names of currencies. Nothing but its name tells AUD 37, a price, from SKU 37, a label."""
+"""Names of currencies, which are needed to tell a price (AUD 37) from a label (SKU 37)."""
 
 # The codes of ISO 4217, and the short forms that people write before an amount.
 _NAMES = """

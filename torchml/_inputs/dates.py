@@ -1,4 +1,4 @@
-"""Dates as people write them, outside ISO 8601."""
+"""Recognise and parse dates that are written in formats other than ISO 8601."""
 
 import datetime as dt
 import re
@@ -19,14 +19,18 @@ def _named(month: str, year: str) -> str:
 
 
 def _dated(date: str, zone: str) -> str:
-    """Match a date that a clock may follow, or the clock before the year, as C writes it."""
+    """Return a pattern for a date with an optional time of day.
+
+    The time follows the date, or comes before the year as in C's `ctime`.
+    """
     usual = rf"(?:{date})(?:(?:,? |T| at |(?<=\d{{4}}):){_CLOCK}{zone})?"
     year_last = rf"{_NAME}  ?{_DAY} {_CLOCK}(?:{zone} {_YEAR}| {_YEAR}{zone})"
     return rf"(?:[a-z]{{3,9}}\.?,? )?(?:{usual}|{year_last})"
 
 
-# The year is in full, and the month follows it or has a name. A zone's name, such as CST, may
-# stand for several offsets, and GMT+2 is read both ways.
+# A date is unambiguous if its year has four digits and its month either follows the year or is a
+# name. The only zone names allowed are Z, UTC and GMT: a name such as CST can stand for several
+# offsets, and conventions disagree on the sign of GMT+2.
 _CLEAR = re.compile(
     _dated(
         rf"{_YEAR}([-/.]){_MONTH}\1{_DAY}|{_YEAR}[- /]{_NAME}[- /]{_DAY}|{_named(_NAME, _YEAR)}",
@@ -46,12 +50,12 @@ LOOKS_LIKE_TIME = re.compile(
     rf"\[?(?:{_dated('|'.join(_ANY_DATE), _ANY_ZONE)}|(?:{_NAME}  ?{_DAY} )?{_CLOCK})\]?",
     re.IGNORECASE,
 )
-# Web servers join the clock to the year with a colon, which dateutil does not read.
+# Web server logs join the time to the year with a colon, which dateutil cannot parse.
 _JOINING_COLON = re.compile(r"^([^:]*):(?=\d\d?:\d\d)(?<=\d{4}:)")
 
 
 def read_clear_date(text: str) -> dt.datetime | None:
-    """Return the one moment that text can mean, or None. An impossible date is a ValueError."""
+    """Parse an unambiguous date, or return None. An impossible date raises a ValueError."""
     if not _CLEAR.fullmatch(text):
         return None
     text = _JOINING_COLON.sub(r"\1 ", text)
@@ -60,5 +64,5 @@ def read_clear_date(text: str) -> dt.datetime | None:
 
 
 def _zone(_name: str | None, offset: int | None) -> dt.tzinfo | None:
-    """Stop dateutil from taking the machine's zone for UTC, as it does in London."""
+    """Return a fixed offset, since dateutil would read UTC as local time on a machine in London."""
     return None if offset is None else dt.timezone(dt.timedelta(seconds=offset))

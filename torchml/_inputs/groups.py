@@ -18,7 +18,7 @@ Group = Label | None
 
 
 def read_groups(groups: Any, n_rows: int, name: str = "groups") -> tuple[list[Group], np.ndarray]:
-    """Return the distinct labels, in the order of their first rows, and each row's position."""
+    """Return the distinct labels in order of first appearance, and each row's index into them."""
     cells, codes = _distinct(groups, n_rows, name)
     types = set(map(type, cells))
     if types == {int} or (types == {str} and is_plain(cells)):
@@ -30,7 +30,7 @@ def read_groups(groups: Any, n_rows: int, name: str = "groups") -> tuple[list[Gr
 
 
 def index_groups(labels: Sequence[Group]) -> dict[Group, int]:
-    """Return the position of each label, also under the text that a CSV file makes of it."""
+    """Map each label to its position. Its text form, as read from a CSV file, is a key too."""
     index = LabelIndex((str(v), i) for i, v in enumerate(labels) if v is not None)
     index.update((label, position) for position, label in enumerate(labels))
     return index
@@ -49,7 +49,7 @@ def find_groups(groups: Any, n_rows: int, index: dict[Group, int]) -> np.ndarray
 
 
 def _distinct(groups: Any, n_rows: int, name: str) -> tuple[list[Any], np.ndarray]:
-    """Return the distinct cells by their first rows, and each row's position among them."""
+    """Return the distinct cells in order of first appearance, and each row's index into them."""
     refuse_dask(groups, name)
     if not isinstance(groups, list) and (table := as_table(groups, name)) is not None:
         columns = [read_cells(table.series(i)).by_row() for i in range(table.n_columns)]
@@ -79,7 +79,7 @@ def _distinct(groups: Any, n_rows: int, name: str) -> tuple[list[Any], np.ndarra
 
 
 def _hashable(cells: Sequence[Any]) -> Sequence[Any]:
-    """Lists have no hash, and tensors are hashed by identity."""
+    """Convert lists and tensors to plain values and tuples, so that they are hashed by value."""
     if {list, torch.Tensor}.isdisjoint(map(type, cells)):
         return cells
     plain = (cell.tolist() if isinstance(cell, torch.Tensor) else cell for cell in cells)
@@ -87,7 +87,7 @@ def _hashable(cells: Sequence[Any]) -> Sequence[Any]:
 
 
 def _label(cell: Any, name: str, spell: Callable[[str], str]) -> Group:
-    """Return a cell as one plain value, with the text in it as `spell` writes it."""
+    """Convert a cell to one plain label, applying `spell` to any text in it."""
     if isinstance(cell, tuple):
         parts = tuple(_label(part, name, spell) for part in cell)
         return parts[0] if len(parts) == 1 else repr(parts)

@@ -1,4 +1,4 @@
-"""When two labels, of categories or of groups, are the same."""
+"""Decide when two category labels, or two group labels, are the same."""
 
 from collections.abc import Iterable
 from functools import cached_property
@@ -11,12 +11,12 @@ _NOT_FOUND = int(UNSEEN)
 
 
 def tidy(label: Any) -> Any:
-    """Return a label as it is kept: text has no spaces around it, and composed accents."""
+    """Return the form in which a label is stored: text is stripped and normalised to NFC."""
     return normalize("NFC", label.strip()) if isinstance(label, str) else label
 
 
 def essence(label: Any) -> Any:
-    """Return what all spellings of a label share, whatever their Unicode normal form."""
+    """Return the form in which labels are compared: text is normalised to NFKC and stripped."""
     return normalize("NFKC", label).strip() if isinstance(label, str) else label
 
 
@@ -29,15 +29,16 @@ def distinct_labels(labels: Iterable[Any]) -> list[Any]:
 
 
 def is_plain(texts: list[str]) -> bool:
-    """Whether texts are not blank and are their own essence. This is quicker than asking each."""
+    """Whether all texts are non-empty, stripped ASCII, so that none needs to be normalised."""
     return all(map(str.isascii, texts)) and all(texts) and texts == list(map(str.strip, texts))
 
 
 class LabelIndex(dict[Any, int]):
     """The code of each label. Indexing it with an unknown label gives `UNSEEN`.
 
-    An exact match comes first, since a saved model may have several spellings as labels of their
-    own. Then comes another spelling, and then the one label that differs only in letter case.
+    An exact match is tried first, since a saved model may hold several spellings as separate
+    labels. Next comes a label with the same `essence`. Last comes a label that differs only in
+    letter case, if there is exactly one.
     """
 
     def __missing__(self, label: Any) -> int:

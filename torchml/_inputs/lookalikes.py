@@ -1,7 +1,7 @@
-"""Text that is meant as quantities or times, and would be misread as categories.
+"""Reject text columns that hold quantities or times, and would be misread as categories.
 
-Whether 1,234 is a thousand and 01/02/2024 is in January would be a guess, so these are refused.
-A cell is judged by its shape: what is left when each number in it is replaced by a 0.
+Parsing them would mean guessing whether 1,234 is over a thousand, or 01/02/2024 is in January. A
+cell is classified by its shape, which is its text with every number replaced by 0.
 """
 
 import re
@@ -22,23 +22,27 @@ _NUMBER = re.compile(
 _SYMBOLS = r"(?:[-+\u2212\u2013(' ~]|[A-Z]{0,2}[$¢£¤¥\u20a0-\u20c0]|USD|EUR|GBP|CHF|JPY|kr|zł)*"
 _AMOUNT = re.compile(rf"{_SYMBOLS}0(?:[-%‰) ]|(?!\+){_SYMBOLS})*+")
 _UNIT = r" ?(?:[°/]?[^\W\d]++(?:[ /][^\W\d]++)?\.?|[°'\"])"
-# Numbers with units after them, as in 2 days 07:41:50; or a word before one that is not whole.
+# _MEASURE matches numbers followed by units, as in 2 days 07:41:50. _LABELLED matches a word
+# followed by a decimal number.
 _MEASURE = re.compile(rf"{_SYMBOLS}(?:0(?:{_UNIT},? ?\+?|:))+0?")
 _LABELLED = re.compile(r"[^\W\d]+\.? -?\d+[.,]\d+")
 _PRICED = re.compile(rf"(?:{CURRENCY})(?:\.? |\.)-?(?!0\d){_NUMBER.pattern}")
-# Like units, bounds make good categories while they are few: <18, >65.
+# Bounds such as <18 and >65 are treated like values with units: a few of them are categories.
 _BOUND = re.compile(r"[<>≤≥≈][<>= ]*(?=[^<>≤≥≈]+$)")
 _CODE = re.compile(r"[A-Z]{1,2}|(?=.*\d)(?=.*[A-Z])[A-Z\d][A-Z\d./_-]*")
-# Leading zeros, or long digits in groups, as on cards and in registers.
+# Digits are a code if they have leading zeros or come in three or more groups, like ID numbers.
 _NUMERIC_CODE = re.compile(r"0\d.*|\d{3}([ .])\d{3}(?:\1\d{3})+")
-# Fewer values with a unit, such as pack sizes, make good categories.
+# Up to this many distinct values with a unit, such as pack sizes, are accepted as categories.
 MOST_SIZES = 20
 _MOST_UNITS = 6
 _QUANTITIES = ("number", "amount", "measure")
 
 
 def refuse_lookalikes(cells: list[Any], n_rows: int) -> None:
-    """Refuse distinct cells that are quantities or times but for their form or a few words."""
+    """Raise if a column's distinct cells are mostly quantities or times that cannot be parsed.
+
+    The cause is either their format or a few words among them.
+    """
     found: dict[str, list[Any]] = defaultdict(list)
     for cell in filterfalse(is_absent, cells):
         found[_kind(cell)].append(cell)
@@ -88,7 +92,11 @@ def _kind(cell: Any) -> str:
 
 
 def _are_measured(cells: list[str]) -> bool:
-    """Whether many cells share a few units. Seats, such as 12A and 12B, must share just one."""
+    """Whether the cells are measurements, meaning that many of them share a few units.
+
+    If all cells are alphanumeric they must share a single unit, so that seats such as 12A and 12B
+    remain categories.
+    """
     shapes = Counter(_NUMBER.sub("0", essence(cell)) for cell in cells)
     n_units = 1 if all(cell.strip().isalnum() for cell in cells) else _MOST_UNITS
     n_shared = sum(count for _, count in shapes.most_common(n_units))
@@ -96,9 +104,9 @@ def _are_measured(cells: list[str]) -> bool:
 
 
 def _strays(numbers: list[Any], others: list[Any]) -> list[Any]:
-    """Return the cells that spoil a numeric column; none if it could well hold codes."""
+    """Return the non-numeric cells of a mostly numeric column, or none if it may hold codes."""
     words = [cell for cell in others if not _CODE.fullmatch(str(cell).strip())]
     if all(isinstance(n, int) or to_number(n).is_integer() for n in numbers):
-        # A short scale, such as 1, 2, 3, "more", is as good a set of categories as any.
+        # A short scale, such as 1, 2, 3, "more", is accepted as categories.
         return words if len(numbers) > 5 * len(others) else []
     return (words or others) if len(numbers) > (1 if words else 20) * len(others) else []

@@ -1,7 +1,7 @@
 """Whether the distinct cells of a column, which may be text, are numbers or codes.
 
-Digits alone are codes, as postal codes are: someone made them text on purpose. A decimal point,
-a sign or an exponent makes a quantity.
+Text that has only digits is treated as a code, like a postal code, because someone probably made it
+text on purpose. Text with a decimal point, a sign or an exponent is a quantity.
 """
 
 from typing import Any
@@ -12,8 +12,8 @@ from torchml._inputs.arrays import is_missing
 from torchml._inputs.cells import is_absent, is_number, is_quantity
 from torchml._inputs.series import Cells
 
-# One quantity, such as -1, is a stray beside more codes than this, or more rows of them for each
-# row of its own.
+# A single quantity, such as -1, does not make a column of codes numeric if there are more than this
+# many distinct codes, or if the codes fill more than this many times as many rows.
 _FEW_CODES = 20
 
 
@@ -34,12 +34,12 @@ def are_numbers(cells: Cells, n_rows: int) -> bool:
     if quantities and not _is_stray(quantities, codes, cells):
         return True
     numerals = [cells.values[position].strip() for position in codes]
-    # A reader leaves integers as text when it meets a "?" among them.
+    # A CSV reader leaves integers as text when it finds a marker such as "?" among them.
     return has_marker and len(set(map(len, numerals))) > 1 and not _repeat(numerals, n_rows)
 
 
 def are_codes(cells: list[Any], n_rows: int) -> bool:
-    """Whether the whole numerals among the cells are labels, whatever stands beside them."""
+    """Whether the cells that have only digits are labels, whatever the other cells hold."""
     texts = (cell.strip() for cell in cells if isinstance(cell, str))
     numerals = list(filter(str.isdigit, texts))
     if not all(map(is_quantity, numerals)):  # leading zeros
@@ -49,7 +49,10 @@ def are_codes(cells: list[Any], n_rows: int) -> bool:
 
 
 def _is_stray(quantities: list[int], codes: list[int], cells: Cells) -> bool:
-    """Whether the quantities are one value that the codes far outnumber. Both are positions."""
+    """Whether there is only one distinct quantity, and the codes far outnumber it.
+
+    `quantities` and `codes` are positions in `cells.values`.
+    """
     if len(quantities) > 1:
         return False
     if len(codes) > _FEW_CODES:
@@ -59,5 +62,5 @@ def _is_stray(quantities: list[int], codes: list[int], cells: Cells) -> bool:
 
 
 def _repeat(numerals: list[str], n_rows: int) -> bool:
-    """Whether there are two rows for each numeral. With fewer, categories can teach nothing."""
+    """Whether the numerals average two or more rows each, as they must to be useful categories."""
     return 2 * len(set(numerals)) <= n_rows

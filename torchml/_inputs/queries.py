@@ -1,7 +1,7 @@
-"""Lazy frames, collected only if every run of their query gives the rows in one order.
+"""Collect lazy frames, but only if every run of the query gives the same row order.
 
-Rows are paired by position with targets, or with whatever the user sets beside the predictions,
-and those come from another run.
+Rows are paired by position with the targets, or with columns that the user puts next to the
+predictions. Those come from another run of the query, so the order must be repeatable.
 """
 
 import re
@@ -19,7 +19,7 @@ _DOUBTFUL_STEP = re.compile(
 
 
 def collect(query: nw.LazyFrame[Any], name: str) -> nw.DataFrame[Any]:
-    """Run a query: twice, to compare the rows, unless its plan leaves no doubt of their order."""
+    """Run a query. Unless its plan guarantees the row order, run it again and compare the rows."""
     native = query.to_native()
     refuse_unordered(native, name)
     frame = query.collect()
@@ -36,15 +36,15 @@ def collect(query: nw.LazyFrame[Any], name: str) -> nw.DataFrame[Any]:
 def refuse_unordered(values: Any, name: str) -> None:
     """Refuse a Polars query for which Polars promises no order of rows."""
     if nw.dependencies.is_polars_lazyframe(values):
-        # Only this private view of the plan shows a join's maintain_order. Should it go, `collect`
-        # still compares two runs.
+        # Only this private Polars API shows a join's maintain_order. If the API is ever removed,
+        # `collect` still compares two runs.
         with suppress(AttributeError):
             if step := _unordered_step(values._ldf.visit()):
                 raise _unordered(name, f"has a {step} without maintain_order, and no later sort")
 
 
 def _unordered_step(plan: Any) -> str | None:
-    """Name a step, at or before the plan's current one, that leaves the order to chance."""
+    """Name a step, at or before the plan's current one, whose row order is not guaranteed."""
     inputs = plan.get_inputs()
     try:
         node = plan.view_current_node()
@@ -74,7 +74,7 @@ def _unordered_step(plan: Any) -> str | None:
 def _are_equal(first: nw.Series[Any], second: nw.Series[Any]) -> bool:
     if not first.dtype.is_float():
         return first.dtype.is_nested() or first.to_list() == second.to_list()
-    # Sums come out with other last digits when threads add them in another order.
+    # Allow for rounding, since threads may add up the terms of a sum in a different order.
     a, b = first.to_numpy(), second.to_numpy()
     noise = np.finfo(a.dtype).eps ** 0.7 * np.abs(a[np.isfinite(a)]).max(initial=0)
     return np.allclose(a, b, rtol=0, atol=noise, equal_nan=True)

@@ -1,4 +1,4 @@
-"""Some rows of a table, matrix or target, in a form that a model reads as it would the whole."""
+"""Select rows of a table, matrix or target, in a form that models read like the original."""
 
 from typing import Any
 
@@ -25,7 +25,7 @@ def as_rows(values: Any, name: str) -> Any:
 
 
 def some_rows(X: Any, rows: np.ndarray) -> Any:
-    """Return rows by position, of features in any form that a model takes."""
+    """Select rows of X by position. X may be in any form that a model accepts."""
     return Encoded(X.features[rows]) if isinstance(X, Encoded) else take_rows(as_rows(X, "X"), rows)
 
 

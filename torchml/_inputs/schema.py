@@ -34,9 +34,10 @@ CELL_ERRORS = (TypeError, ValueError, OverflowError)
 class Feature(NamedTuple):
     """One column of the encoded matrix.
 
-    `kind` is "number", "category", "ordinal" (an ordered category), "timestamp", "duration" or
-    "time" (of day; the last three in seconds), or, derived from a timestamp, "hour", "weekday"
-    or "day_of_year". Code k of a category, or rank k of an ordinal, stands for `categories[k]`.
+    For an input column, `kind` is "number", "category", "ordinal" (an ordered category),
+    "timestamp", "duration" or "time" (a time of day). The last three are in seconds. For a feature
+    derived from a timestamp, it is "hour", "weekday" or "day_of_year". In a category or an ordinal,
+    the value k stands for `categories[k]`.
     """
 
     name: str
@@ -46,7 +47,7 @@ class Feature(NamedTuple):
 
 
 class Encoded:
-    """Rows that `Schema.encode` has made already, which a model takes in place of a table."""
+    """Rows that `Schema.encode` has already encoded. A model accepts them in place of a table."""
 
     def __init__(self, features: Features) -> None:
         self.features, self.shape = features, features.shape
@@ -54,11 +55,11 @@ class Encoded:
 
 @dataclass(frozen=True)
 class Schema:
-    """How input becomes a matrix of floats. `Schema(width)` stands for plain numbers."""
+    """Describes how to encode input as floats. `Schema(n)` describes n unnamed numeric columns."""
 
     n_columns: int
     names: tuple[str | int, ...] | None = None
-    # One for each name; none for an array.
+    # There is one Column for each name. This is empty if the model was fitted on an array.
     columns: tuple[Column, ...] = ()
 
     @classmethod
@@ -96,7 +97,7 @@ class Schema:
         return self._encode_table(Table(_as_matrix(X)))
 
     def check_width(self, n_columns: int) -> None:
-        """Refuse another number of columns."""
+        """Raise if the number of columns differs from the number that `fit` saw."""
         if n_columns != self.n_columns:
             raise ValueError(
                 f"X has {n_columns} features, but torchml is expecting {self.n_columns} features "
@@ -115,7 +116,7 @@ class Schema:
 
     @cached_property
     def timestamps(self) -> tuple[int, ...]:
-        """The positions of the columns that hold them."""
+        """The positions of the timestamp columns."""
         return tuple(i for i, column in enumerate(self.columns) if column.kind == "timestamp")
 
     @cached_property
@@ -137,7 +138,7 @@ class Schema:
 
     @cached_property
     def category_counts(self) -> np.ndarray:
-        """The number of categories of each feature; 0 for those that are ordered."""
+        """The number of categories of each feature, or 0 for a numeric, time or ordinal feature."""
         counts = np.zeros(self.n_features, np.int32)
         counts[: len(self.columns)] = [
             len(c.categories) * (c.kind == "category") for c in self.columns
@@ -145,9 +146,9 @@ class Schema:
         return counts
 
     def format_threshold(self, feature: int, threshold: float, digits: int = 6) -> str:
-        """Write a threshold of an ordered feature in its column's own terms.
+        """Format a threshold as a value of its column: a number, a time or an ordered category.
 
-        A number gets `digits` significant digits, or as many as reach its first decimal.
+        A number gets `digits` significant digits, or more if needed to show its first decimal.
         """
         _, position, kind, categories = self.features[feature]
         if kind == "ordinal":
@@ -178,7 +179,7 @@ class Schema:
 
     @cached_property
     def _keys(self) -> list[str]:
-        """Names as text, which is what a CSV file makes of the name 0."""
+        """The column names as text, so that the name 0 matches "0" from a CSV file."""
         return list(map(str, self.names or ()))
 
     def _encode_table(self, table: Table) -> np.ndarray:

@@ -18,7 +18,7 @@ from torchml._inputs.zones import find_zone
 
 @dataclass
 class Cells:
-    """Python values, so that each distinct one need be looked at only once.
+    """A column of Python values, stored so that each distinct value is processed only once.
 
     Row i holds `values[codes[i]]`, or nothing if its code is -1. Without codes, it holds
     `values[i]`.
@@ -26,11 +26,12 @@ class Cells:
 
     values: list[Any]
     codes: np.ndarray | None = None
-    # The dtype itself says that these are categories.
+    # Whether the column has a categorical dtype.
     categorical: bool = False
-    # All the categories of a dtype that orders them, from the lowest.
+    # For an ordered categorical dtype, all its categories from lowest to highest.
     order: Order = ()
-    # The number of rows that hold each value, where the rows themselves are elsewhere.
+    # The number of rows that hold each value. It is set when only the distinct values are here, as
+    # in a summary of Dask partitions.
     counts: list[int] | None = None
 
     @cached_property
@@ -38,7 +39,7 @@ class Cells:
         return times_from_cells(self.values)
 
     def spread(self, encoded: Any) -> Any:
-        """Turn one number for each value into one for each row."""
+        """Expand one number per distinct value to one number per row."""
         return encoded if self.codes is None else np.append(encoded, np.nan).take(self.codes)
 
     def count_rows(self) -> list[int]:
@@ -57,7 +58,7 @@ Contents: TypeAlias = np.ndarray | Times | Cells
 
 
 def as_series(values: Any) -> Any:
-    """Return one value for each row in a form that `read_series` takes; None for anything else."""
+    """Return a one-dimensional input in a form that `read_series` takes, or else None."""
     if isinstance(values, list | tuple | range):
         return np.fromiter(values, object, len(values))
     if nw.dependencies.is_pandas_series(values):
@@ -97,7 +98,7 @@ def distinct_cells(cells: Sequence[Any]) -> Cells:
 
 
 def without_string_views(series: nw.Series[Any]) -> nw.Series[Any]:
-    """Recast Arrow's string views: Polars hands text over so, and few functions take them."""
+    """Cast Arrow string views, which Polars exports but few functions take, to plain strings."""
     arrow, native = nw.dependencies.get_pyarrow(), series.to_native()
     if str(getattr(native.type, "value_type", native.type)) != "string_view":
         return series
@@ -108,7 +109,7 @@ def without_string_views(series: nw.Series[Any]) -> nw.Series[Any]:
 
 
 def to_numpy(series: nw.Series[Any]) -> np.ndarray:
-    """Return a series as an array. NumPy has no integers of 128 bits."""
+    """Return a series as an array. 128-bit integers become floats, since NumPy lacks them."""
     return (
         series.cast(nw.Float64) if series.dtype in (nw.Int128, nw.UInt128) else series
     ).to_numpy()
@@ -126,7 +127,7 @@ def _read_array(values: np.ndarray, as_cells: bool) -> Contents:
 
 
 def _read_pandas(series: Any, as_cells: bool) -> Contents:
-    """Read directly: Narwhals cannot factorize, nor tell what a column of objects holds."""
+    """Read a pandas series without Narwhals, which cannot factorize or inspect object columns."""
     dtype = series.dtype
     if hasattr(dtype, "pyarrow_dtype"):
         arrow = nw.dependencies.get_pyarrow().chunked_array(series.array.__arrow_array__())
@@ -188,7 +189,10 @@ def _hashed_cells(series: Any) -> Cells:
 
 
 def _number_by_first_row(first: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """From the first row with each row's value, find those rows, and each row's code."""
+    """Return the rows where each distinct value first appears, and each row's code.
+
+    `first[i]` is the first row that has the same value as row i.
+    """
     is_first = first == np.arange(len(first))
     return np.flatnonzero(is_first), (np.cumsum(is_first) - 1).take(first)
 
@@ -203,5 +207,9 @@ def _plainly_stored(series: nw.Series[Any]) -> nw.Series[Any]:
 
 
 def _has_zoned_times(distinct: Iterable[Any]) -> bool:
-    """Zoned times must not be merged: Python holds both passes of a repeated hour equal."""
+    """Whether the first few values include a time with a zone.
+
+    Such times must not be deduplicated. When clocks go back an hour repeats, and Python treats the
+    same clock time in both of those hours as equal.
+    """
     return any(getattr(value, "tzinfo", None) is not None for value in islice(distinct, 16))

@@ -16,7 +16,7 @@ from torchml._inputs.series import Cells, Contents, as_series, read_series
 
 # Up to this many rows, reading cell by cell costs less than calling a frame library.
 _FEW_ROWS = 8
-# As Polars and Arrow spell them.
+# The names of the float dtypes in Polars and Arrow.
 _FLOAT_TYPES = ("Float64", "Float32", "double", "float")
 LABEL_KINDS = ("category", "ordinal")
 
@@ -32,7 +32,7 @@ class Table:
         check_row_count(self.n_rows)
 
     def numbers(self) -> np.ndarray | None:
-        """Return the whole table as floats, if it has only plain numbers and that is quick."""
+        """Return the table as floats if it is all numeric and quick to convert, or else None."""
         return None
 
     def series(self, position: int) -> Any:
@@ -65,7 +65,8 @@ class _PandasTable(Table):
     def column_as(self, position: int, kind: str) -> Contents:
         if self.n_rows <= _FEW_ROWS:
             cells = self._objects[position]
-            # Beside a missing value, integer categories come as floats, which round large ones.
+            # If a value is missing, integer categories are converted to floats, which rounds large
+            # ones. Such columns take the slower path below.
             if kind not in LABEL_KINDS or float not in map(type, cells):
                 return Cells(cells)
         return super().column_as(position, kind)
@@ -81,7 +82,7 @@ class _NarwhalsTable(Table):
         self.names: list[str] = data.columns
 
     def numbers(self) -> np.ndarray | None:
-        # Asked of the frame itself: Narwhals would cost more than predicting a row.
+        # Use the native frame, since going through Narwhals takes longer than predicting a row.
         native, library = self.data.to_native(), self.data.implementation
         if library.is_polars() and _are_one_float_type(native.dtypes):
             return as_floats(native.to_numpy(), "X")
@@ -100,7 +101,7 @@ class _NarwhalsTable(Table):
 
 
 class NamedColumns(Table):
-    """A table of no library, made from a dict or from records. It is its own `data`."""
+    """A table built from a dict or from records, without a frame library. `data` is `self`."""
 
     def __init__(self, columns: dict[Any, Any]) -> None:
         self.columns = list(columns.values())

@@ -12,7 +12,7 @@ from torchml._inputs.series import to_numpy
 
 
 class Target(NamedTuple):
-    """What predictions inherit from the `y` of a fit."""
+    """The properties of the training `y` that set the shape and dtype of predictions."""
 
     n_outputs: int
     flat: bool  # y had no axis of outputs
@@ -25,7 +25,10 @@ def as_numbers(values: Any, name: str) -> np.ndarray:
 
 
 def check_targets(y: Any, n_rows: int, n_outputs: int | None = None) -> tuple[np.ndarray, Target]:
-    """Return finite, C-contiguous float64 targets (rows, outputs), which may be the user's own."""
+    """Return finite, C-contiguous float64 targets (rows, outputs), and a description of `y`.
+
+    The array may share memory with `y`.
+    """
     if y is None:
         raise ValueError("This model requires y to be passed, but the target y is None.")
     given = as_dense(y, "y")
@@ -44,7 +47,7 @@ def check_targets(y: Any, n_rows: int, n_outputs: int | None = None) -> tuple[np
 
 
 def check_sample_weight(sample_weight: Any, shape: int | tuple[int, ...]) -> np.ndarray | None:
-    """Return contiguous float64 weights for `shape` rows (maybe the user's own), or None."""
+    """Return contiguous float64 weights of this shape, or None. They are not always a copy."""
     if sample_weight is None:
         return None
     shape = shape if isinstance(shape, tuple) else (shape,)

@@ -18,7 +18,7 @@ def is_automatic(time: Any) -> bool:
 
 
 def is_dated(time: Any, schema: Schema) -> bool:
-    """Whether `time` asks for a column, or finds one."""
+    """Whether `time` specifies a column, or is "auto" and the schema has a timestamp column."""
     return time is not None and (bool(schema.timestamps) or not is_automatic(time))
 
 
@@ -47,7 +47,7 @@ def time_position(time: Any, schema: Schema) -> int:
 def read_timeline(
     time: Any, schema: Schema, features: Features | None, weights: np.ndarray | None
 ) -> Timeline | None:
-    """Settle the parameter `time` for training rows. Those without weight do not count."""
+    """Resolve the `time` parameter to a `Timeline`, or None. Rows of weight zero are ignored."""
     if not is_dated(time, schema):
         return None
     candidates = schema.timestamps if is_automatic(time) else [time_position(time, schema)]

@@ -27,7 +27,7 @@ _ISO_TIMESTAMP = re.compile(
 _ISO_MONTH = re.compile(r"[12]\d{3}-\d\d", re.ASCII)
 _ISO_TIME = re.compile(r"\d\d:\d\d(?::\d\d(?:[.,]\d+)?)?", re.ASCII)
 _DATE, _CLOCK = r"[1-9]\d{3}-\d\d-\d\d", r"[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?"
-# Cells joined by bars: naive, then in UTC.
+# These match many cells joined by "|". The first is for naive times, and the second for UTC.
 _USUAL_TEXT = [
     re.compile(rf"(?:{_DATE}{clock}\|)++", re.ASCII) for clock in (f"(?:{_CLOCK})?", f"{_CLOCK}Z")
 ]
@@ -45,7 +45,7 @@ class Times(NamedTuple):
     seconds: np.ndarray
     nanoseconds: np.ndarray
     missing: np.ndarray
-    # Those that occur. None stands for naive times.
+    # The time zones that occur in the column. None stands for naive times.
     zones: tuple[dt.tzinfo | None, ...]
 
 
@@ -80,7 +80,7 @@ def times_from_cells(cells: list[Any]) -> Times:
         np.array(seconds, np.int64),
         np.array(nanoseconds, np.int64),
         np.array([not kind for kind in kinds], bool),
-        # By identity, since some libraries' zones cannot be hashed.
+        # Deduplicate the zones by identity, since some libraries' zones cannot be hashed.
         tuple({id(z): z for z, kind in zip(zones, kinds, strict=True) if kind}.values()),
     )
 
@@ -94,7 +94,7 @@ def _read_usual_text(cells: list[Any]) -> Times | None:
         return None
     try:
         array = np.array(text.replace("Z", "").split("|")[:-1], "M8[us]")
-    except ValueError:  # such as February 30, which the slow way names
+    except ValueError:  # such as February 30; parsing cell by cell will report the bad value
         return None
     return times_from_array(array, dt.UTC if in_utc else None)
 
@@ -133,7 +133,8 @@ def _read_text(text: str) -> _Time:
 def _read_written(moment: dt.datetime, text: str, nanoseconds: int) -> _Time:
     time = _read_datetime(moment, nanoseconds)
     offset = moment.utcoffset()
-    # Z, UTC or GMT, last or before the year, names the zone. Digits give only its offset just then.
+    # Z, UTC or GMT, at the end or just before the year, names the zone. A numeric offset does not:
+    # it gives only the zone's offset at that moment.
     is_named = text.rstrip("0123456789 ")[-1:].isalpha()
     return time if offset is None or is_named else (*time[:3], bare_zone(offset))
 
@@ -154,7 +155,7 @@ def _read_object(cell: Any) -> _Time:
         return _ABSENT
     if hasattr(cell, "to_timestamp"):  # a pandas period stands for its start
         cell = cell.to_timestamp()
-    # The scalars of pandas and NumPy are finer, and reach further, than Python's.
+    # pandas and NumPy scalars can have a finer resolution and a wider range than Python's.
     if isinstance(exact := getattr(cell, "asm8", cell), np.datetime64 | np.timedelta64):
         times = times_from_array(np.array([exact]))
         return times.kind, times.seconds[0], times.nanoseconds[0], getattr(cell, "tzinfo", None)

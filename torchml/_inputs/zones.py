@@ -1,7 +1,7 @@
 """Time zones, named by text that can be saved.
 
-A name is an IANA key, an offset that holds all year ("+00:00"), or a bare offset ("UTC+01:00"):
-one that came without a place, and so may be only the winter or summer time of its zone.
+A name is an IANA key, an offset that holds all year ("+00:00"), or a bare offset ("UTC+01:00"). A
+bare offset was given without a location, so it may be only the winter or summer time of its zone.
 """
 
 import datetime as dt
@@ -17,7 +17,7 @@ from dateutil import tz
 DAY = 86_400
 
 _OFFSET = re.compile(r"(?:UTC)?([+-])(\d\d):?(\d\d)(?::(\d\d))?")
-# The span in which Python can look an offset up, less a year at each end.
+# The range of times for which Python can look up an offset, less a year at each end.
 _FIRST_SECOND, _LAST_SECOND = -62_104_060_800, 253_370_764_800
 
 
@@ -27,8 +27,8 @@ def zone_name(zone: dt.tzinfo) -> str:
         return f"UTC{format_offset(offset)}"
     if zone.utcoffset(None) is not None:
         return format_offset(0)
-    # zoneinfo and pytz print their key. dateutil prints the path of its file, which for the
-    # machine's own zone is a link to the one that has a name.
+    # zoneinfo and pytz zones print as their key. A dateutil zone prints as the path of its file.
+    # For the local zone, that path is a symbolic link to the file that is named after the key.
     name = str(tz.gettz() if isinstance(zone, tz.tzlocal) else zone)
     path = name.removeprefix("tzfile('").removesuffix("')")
     if os.path.isabs(path) and "zoneinfo/" not in path:
@@ -61,7 +61,10 @@ def are_zoned(zones: Collection[dt.tzinfo | None]) -> bool:
 
 
 def refuse_clock_change(fitted: str | None, zones: Iterable[dt.tzinfo | None]) -> None:
-    """Refuse a bare offset that may be the other season of the bare offset that `fit` saw."""
+    """Reject a bare offset that differs by up to an hour from the bare offset that `fit` saw.
+
+    It could be the same place after a daylight saving change, or a different place.
+    """
     if fitted is None or not fitted.startswith("UTC") or not _OFFSET.fullmatch(fitted):
         return
     seen = _bare_offset(find_zone(fitted)) or 0
@@ -77,7 +80,7 @@ def refuse_clock_change(fitted: str | None, zones: Iterable[dt.tzinfo | None]) -
 
 @lru_cache
 def bare_zone(offset: dt.timedelta) -> dt.tzinfo:
-    """Return the zone of an offset that was written out. Even +00:00 may be London's winter."""
+    """Return the zone for a numeric offset. Even +00:00 is bare, as it may be London in winter."""
     return dt.timezone(offset, f"UTC{format_offset(int(offset.total_seconds()))}")
 
 
@@ -115,7 +118,7 @@ def utc_offsets(seconds: np.ndarray, name: str | None) -> np.ndarray | int:
         return int(fixed.total_seconds())
     if len(seconds) <= 32:
         return _look_up(seconds, zone)
-    # Clocks change on few days: only on those does each instant need its own look-up.
+    # The offset changes on few days, so look it up per day, and per instant only on those days.
     days, day_of_row = np.unique(seconds // DAY, return_inverse=True)
     at_start, at_end = _look_up(days * DAY, zone), _look_up((days + 1) * DAY, zone)
     offsets = at_start[day_of_row]
