@@ -1,1 +1,1 @@
-"""The side of a model that torch sees."""
+"""The code that makes models work as torch modules and with tensors."""

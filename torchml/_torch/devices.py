@@ -1,4 +1,4 @@
-"""Devices that have no float64. Their tensors are computed on the CPU, and returned as float32."""
+"""Support for devices without float64: work is done on the CPU and returned as float32."""
 
 from typing import Any
 
@@ -23,4 +23,5 @@ def result_dtype(device: torch.device, double: bool) -> torch.dtype:
 
 def cast(values: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
     """Return the values in the dtype and on the device of another tensor."""
-    return values.to(like.dtype).to(like.device)  # In one step, MPS would meet float64.
+    # Convert the dtype before moving, because MPS cannot hold float64.
+    return values.to(like.dtype).to(like.device)

@@ -1,4 +1,4 @@
-"""A distribution around a tensor, whose device and gradients its quantiles keep."""
+"""A distribution centred on a tensor. Its quantiles keep that tensor's device and gradients."""
 
 from typing import Any
 

@@ -11,13 +11,18 @@ import torch
 
 @dataclass(frozen=True, eq=False)
 class EndRules:
-    """An interval holds the median, and that of an amount has no negative low end."""
+    """Adjusts the ends of intervals by two rules.
+
+    A two-sided interval must contain the median. If an output is an amount, meaning that none of
+    its training targets was negative, a finite low end below zero is raised to zero or to the
+    median, whichever is lower.
+    """
 
     is_amount: np.ndarray  # (..., 1, outputs): whether no training target was negative
 
     @classmethod
     def of(cls, y: np.ndarray, weights: np.ndarray | None) -> "EndRules":
-        """Look at targets (..., rows, outputs), whose weights are (..., rows)."""
+        """Learn the rules from targets (..., rows, outputs) and their weights (..., rows)."""
         is_negative = y < 0 if weights is None else (y < 0) & (weights > 0)[..., None]
         return cls(~np.any(is_negative, axis=-2, keepdims=True))
 

@@ -10,18 +10,20 @@ from torchml._torch.devices import cast
 
 
 def read_fit(model: Any, given: dict[str, Any], assign: bool) -> tuple[list[str], Fitted | None]:
-    """Return the keys that a fit needs, and the fit that those given make."""
+    """Return the state dict keys that a fit needs, and the fit built from the `given` entries."""
     current = None if OUTLINE in given else flatten(model._export_fit())
     outline = read_outline(current or given)
     needed = [OUTLINE, *tensor_names(outline)]
     tensors = {name: given[name] for name in needed if name in given}
     if len(tensors) < len(needed):
-        # Arrays of two fits must not mix. So the fit stays, and only its buffers are loaded.
+        # Some keys are missing, and arrays from two different fits must not be mixed. So keep the
+        # current fit, and load only those of its buffers that were given.
         if model._fitted is None or not (names := given.keys() & model._fitted.own_buffers()):
             return needed, model._fitted
         tensors = (current or flatten(model._export_fit())) | {k: given[k] for k in names}
         outline = read_outline(tensors)
-    # What was checked must not change afterwards, so even `assign` shares only the buffers.
+    # Copy the tensors so that they cannot change after validation. Even with `assign`, only the
+    # buffers are shared with the caller.
     copies = {name: tensor.detach().clone() for name, tensor in tensors.items()}
     fitted = model._restore_fit(unflatten(outline, copies))
     if assign and fitted is not None:
@@ -30,7 +32,7 @@ def read_fit(model: Any, given: dict[str, Any], assign: bool) -> tuple[list[str]
 
 
 def in_own_tensors(model: Any, loaded: Fitted | None, current: Fitted | None) -> Fitted | None:
-    """Give a loaded fit the dtypes and devices of the current one, and its very buffers."""
+    """Give a loaded fit the current fit's dtypes and devices, and reuse its buffers if possible."""
     if loaded is None or current is None or loaded is current:
         return loaded
     for new, old in zip(loaded.models, current.models, strict=False):
@@ -47,7 +49,7 @@ def in_own_tensors(model: Any, loaded: Fitted | None, current: Fitted | None) ->
 
 @contextmanager
 def undone_on_error(root: Any) -> Iterator[None]:
-    """Put back the fit, and all parameters and buffers with their values."""
+    """If the block raises, restore the fit, the parameters and the buffers, with their values."""
     attributes, fitted = dict(root.__dict__), root._fitted
     modules = [*root.modules(), *(() if fitted is None else fitted.models)]
     tables = [(table, dict(table)) for m in modules for table in (m._parameters, m._buffers)]

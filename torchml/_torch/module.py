@@ -1,4 +1,4 @@
-"""The side of a model that torch, pickle and scikit-learn's `clone` see."""
+"""The base class that makes a model work with torch, pickle and scikit-learn's `clone`."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -39,12 +39,12 @@ class FittedModule(BaseEstimator, torch.nn.Module):
     def _restore_state(self, saved: dict[str, Any], schema: Schema, target: Target) -> Fitted:
         """Check and rebuild a fit from its exported state and buffers; change nothing.
 
-        The caller puts `levels` and `ends` back. `saved` is untrusted: read it with `fetch`.
+        The caller restores `levels` and `ends`. `saved` is untrusted, so read it with `fetch`.
         """
         raise NotImplementedError
 
     def _exact_buffers(self, fitted: Fitted) -> dict[str, torch.Tensor]:
-        """Return the fit's buffers with all their digits, from which a wider dtype is filled."""
+        """Return the fit's buffers at full precision, for use when casting to a wider dtype."""
         return fitted.own_buffers()
 
     def _commit(self, fitted: Fitted | None) -> Self:
@@ -55,7 +55,8 @@ class FittedModule(BaseEstimator, torch.nn.Module):
         if fitted is not None:
             own = fitted.own_buffers()
             buffers.update(own)
-            unsaved.update(own)  # They travel with the exported state, not by torch's own means.
+            # They are saved with the exported fit, so torch must not save them too.
+            unsaved.update(own)
             fitted = replace(fitted, buffers=buffers, buffer_names=tuple(own))
         self.__dict__.update(_fitted=fitted, _buffers=buffers, _non_persistent_buffers_set=unsaved)
         return self
@@ -105,8 +106,8 @@ class FittedModule(BaseEstimator, torch.nn.Module):
         return replace(fitted, levels=levels, ends=ends, outlook=outlook)
 
     def __getattr__(self, name: str) -> Any:
-        # Python comes here when a property raises an AttributeError, as NotFittedError is, and
-        # torch would put a message of its own in its place.
+        # Python calls this when a property raises AttributeError, which NotFittedError subclasses.
+        # Run the property again to raise its own error, since torch would replace the message.
         attribute = getattr(type(self), name, None)
         if isinstance(attribute, property):
             return attribute.__get__(self)
@@ -117,7 +118,8 @@ class FittedModule(BaseEstimator, torch.nn.Module):
             # Lets set_params replace a Parameter by a number.
             self.__dict__.get("_parameters", {}).pop(name, None)
         if isinstance(value, FittedModule):
-            # A model given as an argument is the user's: load_state_dict must not write to it.
+            # Do not register a model argument as a submodule. It belongs to the user, so
+            # load_state_dict must not write to it.
             self.__dict__[name] = value
         else:
             super().__setattr__(name, value)
@@ -147,7 +149,10 @@ class FittedModule(BaseEstimator, torch.nn.Module):
         self._commit(self._restore_fit(state["_fitted"]))
 
     def apply(self, fn: Callable[[torch.nn.Module], None]) -> Self:
-        """Call `fn` on every module, as torch does. scikit-learn's `apply` is `leaf_indices`."""
+        """Call `fn` on every submodule and on this model, as `torch.nn.Module.apply` does.
+
+        For what scikit-learn's trees call `apply`, use `leaf_indices`.
+        """
         if not callable(fn):
             raise TypeError(
                 f"fn must be a function, got {type(fn).__name__}: apply is torch.nn.Module's. "
@@ -177,7 +182,7 @@ class FittedModule(BaseEstimator, torch.nn.Module):
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
     ) -> Any:
-        """Take over the fit in `state_dict`, whether or not this model is fitted.
+        """Load the fit in `state_dict`, whether or not this model is already fitted.
 
         The arguments and the result are those of `torch.nn.Module.load_state_dict`.
         If it fails, the model stays as it was.
@@ -195,8 +200,8 @@ class FittedModule(BaseEstimator, torch.nn.Module):
         unexpected_keys: list[str],
         error_msgs: list[str],
     ) -> None:
-        # torch goes first: it runs the pre-hooks, which may change the state, and loads the
-        # user's tensors. It takes the keys of the fit for unexpected ones.
+        # Call torch's loader first: it runs the pre-hooks, which may change the state, and loads
+        # the user's tensors. It reports the fit's keys as unexpected, which is corrected below.
         super()._load_from_state_dict(
             state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
         )
@@ -211,7 +216,7 @@ class FittedModule(BaseEstimator, torch.nn.Module):
 
 
 def _as_leaves(values: dict[str, Any]) -> dict[str, Any]:
-    """Detach the tensors that are results, which torch refuses to copy."""
+    """Detach non-leaf tensors, because torch refuses to deep-copy them."""
     return {
         name: value.detach() if isinstance(value, torch.Tensor) and value.grad_fn else value
         for name, value in values.items()

@@ -1,4 +1,4 @@
-"""Predictions in the user's own type."""
+"""Convert predictions to NumPy arrays or tensors, to match the user's input."""
 
 import math
 from typing import Any, TypeAlias
@@ -44,7 +44,7 @@ def deliver_several(values: Array, X: Any, target: Target) -> Any:
 
 
 def infinite_like(values: Array, end: float) -> Array:
-    """Return the open end of a one-sided interval."""
+    """Return the infinite end of a one-sided interval, with the shape and type of `values`."""
     if isinstance(values, np.ndarray):
         return np.full_like(values, end)
     return torch.full_like(values, end)

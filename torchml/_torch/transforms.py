@@ -1,4 +1,4 @@
-"""Refuse those of torch's transforms that would take work done in NumPy for a constant."""
+"""Reject torch transforms, such as tracing, that would treat NumPy results as constants."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ _PROXY = torch._C._TorchDispatchModeKey.PROXY
 
 
 def is_transforming() -> bool:
-    """Whether tensors may stand for other values: in a trace, an export or `torch.func`."""
+    """Whether the code is running under tracing, `torch.export` or a `torch.func` transform."""
     return (
         torch.compiler.is_exporting()
         or torch._C._is_tracing()
@@ -26,7 +26,7 @@ def has_tangent(value: Any) -> bool:
 
 
 def needs_derivatives(*values: Any) -> bool:
-    """Whether any of the values is a tensor whose derivatives, of either mode, are wanted."""
+    """Whether any of the values is a tensor that needs reverse- or forward-mode derivatives."""
     for value in values:
         if isinstance(value, torch.Tensor) and (
             (value.requires_grad and torch.is_grad_enabled()) or has_tangent(value)
@@ -36,7 +36,10 @@ def needs_derivatives(*values: Any) -> bool:
 
 
 def refuse_transforms(work: str, *inputs: Any) -> None:
-    """Refuse work that runs outside torch, if a transform or an input's tangent must follow it."""
+    """Raise if a transform is active or an input carries a forward-mode derivative.
+
+    Call this before work that runs outside torch. `work` names that work in the error message.
+    """
     if is_transforming():
         raise NotImplementedError(
             f"{work} runs outside torch, so torch.func, tracing and torch.export cannot follow it. "
