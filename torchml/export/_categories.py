@@ -1,4 +1,4 @@
-"""What a graph makes of categories: their statistics, and the ways in which they can be new."""
+"""Categorical features in an ONNX graph: their target statistics, and unseen categories."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -13,12 +13,12 @@ from torchml.export._trees import leaves_of, locate
 
 
 def slots_of(codes: Any) -> Any:
-    """As `category_slots`."""
+    """The graph version of `category_slots`."""
     return np.where(codes >= 0, codes, -1).astype(np.int64)
 
 
 def with_statistics(encoding: CategoryEncoding, X: Any) -> Any:
-    """As `CategoryEncoding.apply`."""
+    """The graph version of `CategoryEncoding.apply`."""
     for feature, (table, imputer) in encoding.statistics.items():
         slots = slots_of(X[:, feature])
         added = take(table, slots)
@@ -29,7 +29,7 @@ def with_statistics(encoding: CategoryEncoding, X: Any) -> Any:
 
 
 def _means(forest: Forest, X: Tensor) -> Any:
-    """As `Forest.all_means`, and to the bit, since trees split on them."""
+    """The graph version of `Forest.all_means`. It must match exactly, as trees split on it."""
     nodes = forest.trees.nodes
     values = take(forest.all_means(leaves_of(nodes)[:, None]), locate(nodes, X))
     shift = ((values / 2 - values[:, :1] / 2) * (1 / forest.n_trees)).cumsum(1)[:, -1]
@@ -39,9 +39,10 @@ def _means(forest: Forest, X: Tensor) -> Any:
 def by_kind(
     novelty: Novelty | None, X: Tensor, kinds: Iterable[int], answer: Callable[[int], Any]
 ) -> Any:
-    """Give each row the answer (rows, outputs, k) for its kind, or else that for the usual kind.
+    """Select `answer(kind)`, of shape (rows, outputs, k), according to each row's kind.
 
-    Repeated rows are not told apart.
+    The kinds are those of `Novelty`. Only unseen categories are detected here: every other row,
+    even one that repeats a training row, gets the answer for `NEW_FEATURES`.
     """
     found = answer(NEW_FEATURES)
     if novelty is None or not novelty.seen:
@@ -54,7 +55,10 @@ def by_kind(
 
 
 def _kinds(novelty: Novelty, X: Any) -> Any:
-    """As `Novelty.kinds`: the first kind that hides all the features in which a row is new."""
+    """The graph version of `Novelty.kinds`.
+
+    A row gets the first kind whose set of features includes all those where its category is unseen.
+    """
     is_unseen = []
     for feature, seen in novelty.seen.items():
         codes = X[:, feature]

@@ -1,4 +1,4 @@
-"""The inputs of a graph, and the features that they become, as in `Schema.encode`."""
+"""Declare the inputs of an ONNX graph, and encode them as `Schema.encode` does."""
 
 from typing import Any
 
@@ -12,8 +12,8 @@ from torchml._inputs.zones import DAY, utc_offsets
 from torchml.export._graph import Graph
 from torchml.export._tensor import Tensor, count_up_to, find, take
 
-CYCLE = DAYS_IN_400_YEARS * DAY  # after which dates and weekdays repeat
-# No clock changed before the first of these. From the second on, all follow a yearly rule.
+CYCLE = DAYS_IN_400_YEARS * DAY  # dates and weekdays repeat after this many seconds
+# No time zone changed its offset before 1800. From 2100 on, every change follows a yearly rule.
 FIRST_CHANGE, ONLY_RULES = np.array(["1800", "2100"], "M8[s]").astype(np.int64).tolist()
 
 
@@ -63,8 +63,8 @@ def _encode(column: Column, values: Tensor) -> list[Any]:
 def _encode_times(column: Column, values: Any) -> list[Any]:
     is_known = abs(values) < 2.0**62
     values = np.where(is_known, values, 0)
-    # A float64 of seconds since 1970 is off by up to a quarter of a microsecond. Rounding that
-    # away matters: the last training row must not pass for a later one.
+    # Seconds since 1970 in a float64 are off by up to a quarter of a microsecond. Round that error
+    # away, or the last training row could be mistaken for a row after the training period.
     tick, seconds = 1e3 if column.kind == "timestamp" else 1.0, np.floor(values)
     nanoseconds = np.rint((values - seconds) * (1e9 / tick)) * tick
     features = [seconds - column.origin + nanoseconds / 1e9]
@@ -74,7 +74,7 @@ def _encode_times(column: Column, values: Any) -> list[Any]:
 
 
 def _calendar(local: Any) -> list[Any]:
-    """As `calendar_features`."""
+    """The graph version of `calendar_features`."""
     local = _modulo(local, CYCLE)
     days, every_day = np.floor(local / DAY), np.arange(DAYS_IN_400_YEARS)
     shifts = calendar_features(every_day * DAY, None)[2] - every_day
@@ -86,7 +86,7 @@ def _utc_offsets(seconds: Any, zone: str | None) -> Any:
     days = np.arange(FIRST_CHANGE, ONLY_RULES + CYCLE + DAY, DAY)
     if np.ndim(by_day := utc_offsets(days, zone)) == 0:
         return by_day
-    # Bisect each day on which the clocks change for the second at which they do.
+    # On each day when the offset changes, find the exact second of the change by bisection.
     before = days[:-1][np.diff(by_day) != 0]
     old = utc_offsets(before, zone)
     for step in 2 ** np.arange(DAY.bit_length())[::-1]:
@@ -97,7 +97,10 @@ def _utc_offsets(seconds: Any, zone: str | None) -> Any:
 
 
 def _step_function(starts: np.ndarray, values: np.ndarray, at: Tensor) -> Any:
-    """Return the value of the last start up to each point, or else the first value."""
+    """Evaluate a step function that takes `values[i]` from `starts[i]` on.
+
+    Points before the first start get the first value.
+    """
     changes = np.flatnonzero(np.diff(values)) + 1
     return take(values[np.append(0, changes)].astype(float), count_up_to(starts[changes], at))
 

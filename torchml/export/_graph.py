@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 
 class Operation(NamedTuple):
-    """Its result is known by its place in the graph."""
+    """One node of the graph. Other nodes refer to its result by its index, called its place."""
 
     kind: str  # an ONNX operator, or else "input" or "constant"
     operands: tuple[int, ...]

@@ -1,4 +1,4 @@
-"""Later rows in a graph: the forecasts of their series, and the outlook that calibrates them."""
+"""The part of an ONNX graph that forecasts and calibrates rows after the training period."""
 
 from typing import Any
 
@@ -12,11 +12,13 @@ from torchml._core.forecast.series import Series
 from torchml.export._stacks import pairwise_sum, stack_distributions
 from torchml.export._tensor import Tensor, count_up_to, find, take
 
-USUAL_BATCH = 2**14  # rows; a mean takes as many levels at a time as would suit so many
+# A graph does not know its number of rows. A mean is computed a few levels at a time, and this row
+# count is assumed when choosing how many.
+USUAL_BATCH = 2**14
 
 
 def later_rows(outlook: Outlook, forecaster: Forecaster | None, X: Tensor) -> Any:
-    """Mark the rows (rows,) that follow the outlook, as `_read_rows` does."""
+    """Return a mask (rows,) of the rows that the outlook calibrates, as `_read_rows` does."""
     is_later = X.full(True) if outlook.time is None else X[:, outlook.time] > outlook.end
     for members in forecaster.members if forecaster else []:
         is_later = is_later & (_series_numbers(members[0].baseline.trends[0].series, X) >= 0)
@@ -24,14 +26,14 @@ def later_rows(outlook: Outlook, forecaster: Forecaster | None, X: Tensor) -> An
 
 
 def as_of(typical: AsOf, is_later: Tensor, X: Any) -> Any:
-    """As `AsOf.apply`, for the later rows only."""
+    """The graph version of `AsOf.apply`. It changes only the rows that `is_later` marks."""
     values = typical.apply(np.zeros(X.shape))
     is_clock = np.isin(np.arange(X.shape[1]), typical.features)
     return np.where(is_later[:, None] & is_clock, values, X)
 
 
 def tracked(outlook: Outlook, table: Any, X: Any) -> Tracked:
-    """As `Outlook.distribution`."""
+    """The graph version of `Outlook.distribution`."""
     found = outlook.distribution(table, None if outlook.time is None else X[:, outlook.time])
     found.ladder, found.shape = _Ladder(*found.ladder), (USUAL_BATCH, *found.shape[1:])
     return found
@@ -51,7 +53,7 @@ class _Ladder(Ladder):
 
 
 def forecast(forecaster: Forecaster, horizons: Any, X: Tensor) -> Any:
-    """As `Forecaster.quantiles`."""
+    """The graph version of `Forecaster.quantiles`."""
 
     def of_member(baseline: Baseline, learner: Any) -> Any:
         rest = stack_distributions(learner, X)(None).quantiles(FORWARD_LEVELS)[:, 0]
@@ -65,7 +67,7 @@ def forecast(forecaster: Forecaster, horizons: Any, X: Tensor) -> Any:
 
 
 def _targets(baseline: Baseline, X: Tensor, horizons: Any, rest: Any) -> Any:
-    """As `Baseline.apply`."""
+    """The graph version of `Baseline.apply`."""
     numbers = [_series_numbers(trends.series, X) for trends in baseline.trends]
     level: Any = 0
     for trends, own in zip(baseline.trends, numbers, strict=True):
@@ -78,7 +80,7 @@ def _targets(baseline: Baseline, X: Tensor, horizons: Any, rest: Any) -> Any:
 
 
 def _linear_terms(linear: LinearTerms, X: Any) -> Any:
-    """As `LinearTerms.at`."""
+    """The graph version of `LinearTerms.at`."""
     if not len(linear.features):
         return X.full(0.0)
     (low, high, usual, coefficients), values = linear.terms, X[:, linear.features]
@@ -87,11 +89,12 @@ def _linear_terms(linear: LinearTerms, X: Any) -> Any:
 
 
 def _series_numbers(series: Series, X: Tensor) -> Any:
-    """As `Series.find`. Series are told apart by one feature more at a time."""
+    """The graph version of `Series.find`. It narrows down the series one feature at a time."""
     found, known = X.full(0), np.zeros(len(series), np.int64)
     for feature, keys in zip(series.features, series.keys.T, strict=True):
         values, codes = np.unique(keys, return_inverse=True)
-        # One place is left free in each group, where the code -1 of the next finds no series.
+        # Each group has one unused slot at its end. An unknown value has the code -1, so it lands
+        # in the unused slot of the previous group and matches no series.
         pairs, known = np.unique(known * (len(values) + 1) + codes, return_inverse=True)
         found = find(pairs, found * (len(values) + 1) + find(values, X[:, feature]))
     return take(np.append(known.argsort(), -1), found)

@@ -1,4 +1,4 @@
-"""The hooks of `Answering` for each kind of model, on the rows of a graph."""
+"""The graph versions of the prediction hooks of `Answering`, for each kind of model."""
 
 from abc import ABC, abstractmethod
 from functools import cached_property, partial
@@ -25,18 +25,22 @@ from torchml.linear_model._weight import array_weight
 
 
 class Answers(ABC):
-    """A graph has no branches: it answers each row as a usual and as a later one, and picks."""
+    """Builds the predictions of one model as an ONNX graph.
+
+    The graph has no branches. It predicts every row both as an ordinary row and as a row after the
+    training period, and then selects the result that applies.
+    """
 
     def __init__(self, fitted: Fitted) -> None:
         self.fitted, self.X = fitted, read_features(fitted.schema)
 
     @abstractmethod
     def quantiles(self, levels: np.ndarray) -> Any:
-        """Return (rows, outputs, levels) for rows that do not follow the outlook."""
+        """Return quantiles (rows, outputs, levels) for rows that no outlook calibrates."""
 
     @abstractmethod
     def means(self) -> Any:
-        """Return (rows, outputs) for them."""
+        """Return means (rows, outputs) for rows that no outlook calibrates."""
 
     @abstractmethod
     def ladders(self, outlook: Outlook) -> Any: ...
@@ -45,7 +49,10 @@ class Answers(ABC):
         return later_rows(outlook, None, self.X)
 
     def predict(self, levels: np.ndarray | None) -> Any:
-        """Return (rows, outputs, levels), as `_answer` does, or without levels `_answer_point`."""
+        """Return predictions of shape (rows, outputs, levels).
+
+        They match `_answer`, or `_answer_point` if `levels` is None.
+        """
         outlook, reaches = self.fitted.outlook, ["means"]
         if levels is not None:
             reaches.append("quantiles")
@@ -60,7 +67,7 @@ class Answers(ABC):
 
 
 class TreeAnswers(Answers):
-    """Those of a tree or a booster."""
+    """Builds the predictions of a tree or a booster."""
 
     def __init__(self, fitted: Fitted) -> None:
         super().__init__(fitted)
@@ -98,7 +105,7 @@ class TreeAnswers(Answers):
 
 class LinearAnswers(Answers):
     def predict(self, levels: np.ndarray | None) -> Any:
-        # A graph cannot raise, as `predict` does for a missing or infinite number.
+        # `predict` raises on a missing or infinite number. A graph cannot raise, so it gives NaN.
         return np.where(abs(self.means()[..., None]) < np.inf, super().predict(levels), np.nan)
 
     def means(self) -> Any:

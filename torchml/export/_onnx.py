@@ -16,29 +16,29 @@ from torchml.tree import DecisionTreeRegressor
 
 
 def to_onnx(model: Model, path: str | os.PathLike[str], quantiles: Any = None) -> None:
-    """Write an ONNX file that answers as `model.predict(X, quantiles)` does, in float64.
+    """Write an ONNX file that computes `model.predict(X, quantiles)` in float64.
 
-    A model fitted on an array has one input, `X`. One fitted on a frame has an input of shape
-    (rows,) named after each column: strings for categories, and float64 for numbers and for times
-    in seconds. The output has the shape (rows, levels), or (rows, outputs, levels) for several
-    targets.
+    A model fitted on an array has one input, named `X`. A model fitted on a data frame has one
+    input of shape (rows,) per column, named after that column. Categories are passed as strings,
+    numbers as float64, and times as float64 seconds. The output has the shape (rows, levels), or
+    (rows, outputs, levels) for several targets.
 
     Parameters
     ----------
     model : DecisionTreeRegressor, GradientBoostingRegressor, Ridge or RidgeCV
-        A fitted model. The file holds it as it is now, with all updates so far.
+        A fitted model. The file holds its current state, including the effect of `update` calls.
     path : str or path-like
-        Where to write. If the export fails, a file that was there stays whole.
+        Where to write. If the export fails, an existing file at this path is left unchanged.
     quantiles : float or sequence of float, optional
-        Levels strictly between 0 and 1, in the order of the output's last axis. Without any, that
-        axis holds only the plain prediction.
+        Levels strictly between 0 and 1, in the order of the output's last axis. By default, that
+        axis has length 1 and holds what `predict(X)` returns.
 
     Raises
     ------
     TypeError
         For any other kind of model.
     ValueError
-        If this fit cannot be exported exactly. The message says what can.
+        If this fitted model cannot be exported exactly. The message suggests an alternative.
     """
     try:
         from torchml.export._proto import serialise

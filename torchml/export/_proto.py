@@ -1,4 +1,4 @@
-"""A graph as the bytes of an ONNX file."""
+"""Serialise a graph to the bytes of an ONNX file."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ from torchml.export._tensor import Tensor
 ML_DOMAIN, ML_OPERATORS = "ai.onnx.ml", ("TreeEnsemble", "LabelEncoder")
 # The first release of ONNX with trees in float64, 1.16, has these versions.
 IR_VERSION, OPSETS = 10, {"": 21, ML_DOMAIN: 5}
-MOST_BYTES = 2**31 - 1  # of a protocol buffer
+MOST_BYTES = 2**31 - 1  # the size limit of a protocol buffer
 
 
 def serialise(result: Tensor, output: str, metadata: dict[str, str]) -> bytes:
@@ -75,6 +75,6 @@ def _attribute(name: str, value: Any) -> AttributeProto:
     elif isinstance(value, np.ndarray):
         value = numpy_helper.from_array(value)
     elif isinstance(value, list) and isinstance(value[0], int):
-        # The helper would test the type of each of what can be millions.
+        # `make_attribute` would check the type of every item, and there can be millions.
         return AttributeProto(name=name, type=AttributeProto.INTS, ints=value)
     return helper.make_attribute(name, value)

@@ -1,4 +1,4 @@
-"""Whether a row repeats the features of a linear model's training rows, by its digest."""
+"""Detect, by hashing, the rows that repeat the features of a linear model's training rows."""
 
 from typing import Any
 
@@ -11,13 +11,17 @@ from torchml.export._tensor import Tensor, count_up_to, find, take
 from torchml.linear_model._data import design_column, design_width, indicator_counts
 from torchml.linear_model._errors.repeats import hash_features
 
-# Those of `hash_cell` and `fold` in hashing.pxi. Saved models hold digests, so they cannot change.
+# These constants match `hash_cell` and `fold` in hashing.pxi. They must not change, because saved
+# models hold hashes that were computed with them.
 SALT, MULTIPLIER = 0xD6E8FEB86659FD93, 0x9E3779B97F4A7C15
 POWERS = np.ldexp(1.0, np.arange(-1022, 1024))
 
 
 def is_repeated(repeated: np.ndarray, schema: Schema, X: Any) -> Any:
-    """Mark the rows whose design has one of these digests, which add up those of its cells."""
+    """Mark the rows whose hash is in `repeated`.
+
+    A row's hash is the sum of the hashes of its cells in the design matrix.
+    """
     counts = indicator_counts(schema)[: schema.n_columns]
     digests = X.full(0).astype(np.uint64)
     if len(numbers := np.flatnonzero(counts == 0)):
@@ -38,8 +42,8 @@ def _fold(digest: Any, bits: Any) -> Any:
 
 
 def _bits(values: Tensor) -> Any:
-    """Return the bits of finite floats. ONNX has long had no operator that reinterprets them."""
+    """Compute the bit patterns of finite floats, since this ONNX opset has no bit cast."""
     exponent = (count_up_to(POWERS, abs(values)) - 1).clip(0, len(POWERS) - 1)
-    # A normal number's leading 1 carries into the field of the exponent, which is one too low.
+    # `exponent` is one below the IEEE exponent field. A normal number's leading 1 adds that one.
     digits = (abs(values) / take(POWERS, exponent) * 2.0**52).astype(np.uint64)
     return exponent.astype(np.uint64) * 2**52 + digits + (values < 0).astype(np.uint64) * 2**63

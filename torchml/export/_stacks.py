@@ -1,4 +1,7 @@
-"""A booster in a graph. Only its trees and its trend are rewritten; `Stack` itself blends them."""
+"""A booster as an ONNX graph.
+
+Only the trees and the trend are reimplemented here. `Stack` blends them with its own code.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -15,14 +18,15 @@ from torchml._core.learner import ALL_ROWS
 from torchml.export._tensor import Tensor, take
 from torchml.export._trees import Picked, add_leaves, leaves_of, locate
 
-# NumPy adds up a row in so many interleaved lanes, after halving it into blocks of this size.
+# NumPy sums a row by halving it until each block has at most BLOCK terms, and then adding each
+# block in LANES interleaved partial sums.
 LANES, BLOCK = 8, 128
 
 
 def stack_distributions(
     learner: Stacks, X: Tensor
 ) -> Callable[[QuantileCalibration | None], Distribution]:
-    """Return the rows' distributions under any calibration."""
+    """Return a function that takes a calibration and gives the rows' distributions."""
     places, stacks = [_locate(stack, X) for stack in learner.stacks], []
     for stack in learner.stacks:
         averages: list[Any] = [m.averaged and _AveragedTrees(m.averaged) for m in stack.members]
@@ -32,7 +36,7 @@ def stack_distributions(
 
 
 def _locate(stack: Stack, X: Tensor) -> Places:
-    """As `Stack.locate`."""
+    """The graph version of `Stack.locate`."""
     centre, with_trend = _centre(stack.centre, X)
     inputs = {None: X, "trend": with_trend, "centre": _with_feature(X, centre)}
     leaves: list[Any] = [locate(m.forest.trees.nodes, inputs[m.extra]) for m in stack.members]
@@ -40,7 +44,7 @@ def _locate(stack: Stack, X: Tensor) -> Places:
 
 
 def _centre(own: Centre, X: Tensor) -> tuple[Any, Tensor]:
-    """As `Centre.locate`."""
+    """The graph version of `Centre.locate`."""
     centre = X.full(own.mean)
     if own.trend is not None:
         trend = _trend(own.trend, X)
@@ -55,7 +59,7 @@ def _with_feature(X: Any, values: Any) -> Any:
 
 
 def _trend(trend: Trend, X: Any) -> Any:
-    """As `Trend.predict`, and to the bit, since trees split on it."""
+    """The graph version of `Trend.predict`. It must match exactly, as trees split on it."""
     if not len(trend.feature):
         return X.full(trend.weight[0])
     values = X[:, trend.feature]
@@ -66,7 +70,7 @@ def _trend(trend: Trend, X: Any) -> Any:
 
 
 def pairwise_sum(terms: Any) -> Any:
-    """Add up each row in NumPy's order."""
+    """Sum each row in the same order as NumPy does, so that the rounding is the same."""
     if (width := terms.shape[1]) > BLOCK:
         half = width // 2 // LANES * LANES
         return pairwise_sum(terms[:, :half]) + pairwise_sum(terms[:, half:])
@@ -79,7 +83,7 @@ def pairwise_sum(terms: Any) -> Any:
 
 
 class _AveragedTrees:
-    """Stands in for `AveragedTrees`, which gives the quantiles of each leaf by itself."""
+    """The graph version of `AveragedTrees`. It uses the original to tabulate leaf quantiles."""
 
     def __init__(self, trees: AveragedTrees) -> None:
         self.trees, self.leaves = trees, leaves_of(trees.forest.trees.nodes)[:, None]
@@ -90,7 +94,8 @@ class _AveragedTrees:
             return Picked(self.trees.candidate(self.leaves[:1], size), leaves.full(0))
         if size not in self._by_size:
             table = self.trees.candidate(self.leaves, size).quantiles(KNOTS)
-            # Leaves that one node stands in for lie together, and share a line of the table.
+            # Leaves that predict from the same ancestor node are adjacent and have equal quantiles,
+            # so they can share a row of the table.
             is_first = np.append(True, (table[1:] != table[:-1]).any(axis=1))
             if is_first.mean() < 0.9:
                 table, leaves = table[is_first], take(is_first.cumsum(dtype=np.int32) - 1, leaves)
@@ -99,7 +104,11 @@ class _AveragedTrees:
 
 
 class _Averaged(Distribution):
-    """As `Tabulated`, for the mean of a table's lines (rows, trees). Only knots in use are kept."""
+    """The graph version of `Tabulated`, which averages quantiles over trees.
+
+    `lines` (rows, trees) says which row of `table` each tree contributes. Only the knots that the
+    requested levels need are stored in the graph.
+    """
 
     shape = (1,)
 

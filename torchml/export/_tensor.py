@@ -1,6 +1,7 @@
 """An array that records what NumPy is asked to do with it, as operations of an ONNX graph.
 
-The engine's own distributions run on it unchanged. Whatever it cannot record raises a TypeError.
+The engine's distribution classes run on it unchanged. An operation that it cannot record raises a
+TypeError.
 """
 
 from collections.abc import Callable, Sequence
@@ -40,14 +41,17 @@ OPERATORS: dict[np.ufunc, str] = {
 
 
 class Tensor(NDArrayOperatorsMixin):
-    """The first axis is that of the rows, however many they will be. `shape` gives it as 1."""
+    """A symbolic array whose first axis is the rows. Their number is unknown, so `shape` says 1."""
 
     def __init__(self, graph: Graph, place: int, like: np.ndarray) -> None:
         self.graph, self.place, self.like = graph, place, np.zeros_like(like)
         self.shape, self.dtype = like.shape, like.dtype
 
     def apply(self, kind: str, operands: Sequence[Any], like: Any, **attributes: Any) -> "Tensor":
-        """Record an operator on tensors and constants, whose result for one row is like `like`."""
+        """Record an ONNX operator on tensors and constants.
+
+        `like` is an array with the shape and dtype that the result has for one row.
+        """
         places = [
             x.place if isinstance(x, Tensor) else self.graph.add("constant", value=np.array(x))
             for x in operands
@@ -69,8 +73,8 @@ class Tensor(NDArrayOperatorsMixin):
         return out[0]
 
     def _elementwise(self, kind: str, operands: Sequence[Any], like: np.ndarray) -> "Tensor":
-        # onnxruntime drops the adding of a constant that is 0 once rounded to float32, and the
-        # multiplying by one that is then 1. It leaves these equal forms alone.
+        # onnxruntime optimises away the addition of a constant that rounds to 0 in float32, and
+        # multiplication by a constant that rounds to 1. It keeps the equivalent forms below.
         if kind in ("Add", "Sub") and any(_rounds_to(0, x) for x in operands):
             first, second = operands
             return self.apply("Sum", [first, second if kind == "Add" else -second], like)
@@ -89,7 +93,7 @@ class Tensor(NDArrayOperatorsMixin):
         return bool(self.__array__())
 
     def __getitem__(self, key: Any) -> "Tensor":
-        """Take new axes, and index axes other than the first by constants."""
+        """Index with constants or add new axes. The first axis, the rows, cannot be indexed."""
         key = list(key) if isinstance(key, tuple) else [key]
         if (dots := next((i for i, part in enumerate(key) if part is ...), None)) is not None:
             n_skipped = self.like.ndim + 1 - sum(part is not None for part in key)
@@ -117,7 +121,7 @@ class Tensor(NDArrayOperatorsMixin):
         self.place = _where(key, values, self).place
 
     def any(self) -> bool:
-        """Code skips work if no row needs it, but a graph must be ready for all rows."""
+        """Always return True. Callers skip work if no row needs it, but a graph must include it."""
         return True
 
     def astype(self, dtype: Any, **_: Any) -> "Tensor":
@@ -139,7 +143,7 @@ class Tensor(NDArrayOperatorsMixin):
         return self.apply(f"Reduce{kind}", [self, [self.like.ndim - 1]], self.like[..., :1])
 
     def full(self, value: float) -> "Tensor":
-        """Return one value (rows,) for each of these rows."""
+        """Return a tensor of shape (rows,) that is filled with `value`."""
         n_rows = self.apply("Shape", [self], np.zeros(1, np.int64), end=1)
         return self.apply("Expand", [[value], n_rows], np.array([value]))
 
@@ -150,7 +154,7 @@ def take(table: np.ndarray, index: Tensor) -> Any:
 
 
 def find(keys: np.ndarray, values: Tensor) -> Any:
-    """Return the place of each value among distinct keys, or -1. NaN is a key like any other."""
+    """Return the index of each value in the distinct `keys`, or -1. NaN can be a key too."""
     is_text = keys.dtype == object
     return values.apply(
         "LabelEncoder",
@@ -163,7 +167,7 @@ def find(keys: np.ndarray, values: Tensor) -> Any:
 
 
 def count_up_to(rising: np.ndarray, values: Tensor) -> Any:
-    """Count by bisection the rising constants that are at most each value; none for NaN."""
+    """Count the entries of the sorted array `rising` that are <= each value. NaN gives 0."""
     n_steps = len(rising).bit_length()
     padded = np.pad(rising.astype(float), (1, 2**n_steps - len(rising)), constant_values=np.nan)
     counts: Any = (values < -np.inf).astype(np.int64)

@@ -1,4 +1,4 @@
-"""Trees in a graph: the leaves that rows reach, and what is looked up or added up by leaf."""
+"""Trees as an ONNX graph: find the leaves that rows reach, and look up or sum their values."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -12,8 +12,8 @@ from torchml._core.trees.tree import FittedTree
 from torchml.export._tensor import Tensor, take
 
 BRANCH_LEQ, BRANCH_MEMBER = 0, 6
-# In one operator, unless a single tree has more. This bounds the memory for each row, and that
-# which onnxruntime needs to load the trees.
+# The limits for one TreeEnsemble operator. A larger tree gets an operator to itself. They bound the
+# memory used per row, and the memory that onnxruntime needs to load the trees.
 MOST_TREES, MOST_LEAVES = 128, 16000
 
 
@@ -28,10 +28,10 @@ def locate(nodes: Nodes, X: Tensor) -> Any:
 
 
 def add_leaves(nodes: Nodes, values: np.ndarray, X: Tensor) -> Any:
-    """Return the sum (rows,) of the trees, to the bit as `TreeSum.predict` does.
+    """Return the sum of the trees for each row, bit for bit equal to `TreeSum.predict`.
 
-    Other trees split on it, so its rounding matters. onnxruntime's own sum over trees depends on
-    how it shares them among threads.
+    Other trees split on this sum, so its rounding matters. onnxruntime's own sum over trees cannot
+    be used, because its rounding depends on how the trees are divided among threads.
     """
     total: Any = X.full(0.0)[:, None]
     by_leaf = values[leaves_of(nodes)]
@@ -42,8 +42,8 @@ def add_leaves(nodes: Nodes, values: np.ndarray, X: Tensor) -> Any:
 
 def _in_groups(nodes: Nodes, X: Any) -> Iterator[Any]:
     """Yield what `locate` returns, a few trees at a time."""
-    # Splits that send missing values left read a copy of X in which those are the lowest of all.
-    # That loads and runs quicker than ONNX's flag for the purpose.
+    # Splits that send missing values left read a copy of X in which NaN is replaced by -inf. That
+    # loads and runs faster than ONNX's own flag for missing values.
     X = np.concatenate([X, np.where(np.isnan(X), -np.inf, X)], axis=1)
     starts, first = np.append(nodes.roots, len(nodes)), 0
     while first < len(nodes.roots):
@@ -55,9 +55,11 @@ def _in_groups(nodes: Nodes, X: Any) -> Iterator[Any]:
 
 
 def _leaves(nodes: Nodes, n_earlier: int, X: Any) -> Any:
-    """Walk down to a leaf or to a threshold between two leaves, and take that last step by tables.
+    """Return the number (rows, trees) of the leaf that each row reaches in this group of trees.
 
-    About a third of all splits are such, and onnxruntime needs far less memory for them in tables.
+    TreeEnsemble stops early at a threshold split whose children are both leaves, and table lookups
+    take that last step. About a third of all splits are of this kind, and onnxruntime needs far
+    less memory for them in tables.
     """
     is_leaf, is_ordered = nodes.feature < 0, nodes.code_counts == 0
     columns = nodes.feature.clip(0) + (nodes.missing_left & is_ordered) * len(nodes.is_category)
@@ -74,9 +76,10 @@ def _leaves(nodes: Nodes, n_earlier: int, X: Any) -> Any:
 def _tree_ensemble(
     nodes: Nodes, columns: np.ndarray, is_split: np.ndarray, is_end: np.ndarray, X: Tensor
 ) -> Tensor:
-    """Return the number (rows, trees) of the end that each row reaches."""
+    """Return the number (rows, trees) of the end node, marked by `is_end`, that rows reach."""
     is_root = nodes.parent < 0
-    # ONNX numbers splits and ends apart. A root that is an end has a split that leads to it.
+    # ONNX numbers splits and end nodes separately. Every tree must start with a split, so a root
+    # that is an end node gets a dummy split whose branches both lead to it.
     is_listed = is_split | is_root
     splits, split_number = np.flatnonzero(is_listed), np.cumsum(is_listed) - 1
     number = np.where(is_end, np.cumsum(is_end) - 1, split_number)
@@ -109,7 +112,7 @@ def _tree_ensemble(
 
 
 class Picked(Distribution):
-    """For each row, one of some distributions that are known beforehand."""
+    """Gives each row one of several precomputed distributions, selected by `index`."""
 
     def __init__(self, known: Distribution, index: Tensor) -> None:
         self.known, self.index, self.shape = known, index, (1, *known.shape[1:])
@@ -121,7 +124,7 @@ class Picked(Distribution):
 def tree_distributions(
     tree: FittedTree, X: Tensor
 ) -> Callable[[QuantileCalibration | None], Distribution]:
-    """Return the rows' distributions under any calibration, which the tree works out by leaf."""
+    """Return a function that takes a calibration and gives the rows' distributions."""
     leaves, index = leaves_of(tree.nodes), locate(tree.nodes, X)[:, 0]
     return lambda calibration: Picked(tree.distribution(leaves, calibration), index)
 
