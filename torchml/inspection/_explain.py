@@ -12,14 +12,18 @@ from torchml.inspection._hybrids import Hybrids, innermost
 from torchml.inspection._questions import by_output, fit_of, read_question
 from torchml.model import Model
 
-# By default, values are exact for up to so many columns, and else from about so many orders in all.
+# By default, values are exact for up to EXACT_COLUMNS columns. With more columns, they are
+# estimated from about DEFAULT_ORDERS permutations, divided among the background rows.
 EXACT_COLUMNS, DEFAULT_ORDERS = 8, 400
-MOST_EXACT_COLUMNS = 20  # One row's subsets of more would not fit in memory.
+MOST_EXACT_COLUMNS = 20  # With more, the column subsets for one row would not fit in memory.
 
 
 @dataclass(frozen=True, eq=False)
 class Explanation:
-    """What `explain` found. With several outputs, the first three arrays have a last axis for them.
+    """The result of `explain`.
+
+    With several outputs, `values`, `base_values` and `predictions` have an extra last axis with one
+    entry per output.
 
     Attributes
     ----------
@@ -28,15 +32,15 @@ class Explanation:
     base_values : ndarray of shape (rows,)
         The mean prediction for the background, which is the same for every row.
     predictions : ndarray of shape (rows,)
-        What was explained: the base value plus the row's contributions.
+        The explained predictions. Each is the base value plus the sum of the row's contributions.
     data : ndarray of shape (rows, columns)
-        The rows' own cells: floats if all are numbers, and otherwise objects.
+        The values of the explained rows. The dtype is float if all are numbers, and object if not.
     feature_names : list of str
         The columns, in the order that `fit` saw them.
     title : str
-        What the predictions are, such as "0.9 quantile".
+        A description of the explained quantity, such as "0.9 quantile".
     is_exact : bool
-        Whether every subset of the columns was tried.
+        True if the values are exact, and False if they were estimated from random permutations.
     """
 
     values: np.ndarray
@@ -68,10 +72,11 @@ def explain(
     n_permutations: int | None = None,
     random_state: Any = 0,
 ) -> Explanation:
-    """Share out among the columns how far each row's prediction is from the background's mean.
+    """Compute how much each column contributes to each row's prediction.
 
-    The shares are interventional Shapley values: a column that is left out takes its value from a
-    background row. Whether exact or sampled, they add up to the whole difference.
+    The contributions are interventional Shapley values: a column that is left out takes its value
+    from a background row. Whether they are exact or sampled, a row's contributions add up to its
+    prediction minus the mean prediction for the background rows.
 
     Parameters
     ----------
@@ -80,22 +85,23 @@ def explain(
     X : array, tensor, sparse matrix or data frame of shape (rows, columns)
         The rows to explain, as `predict` takes them.
     background : array, tensor, sparse matrix or data frame
-        The rows to compare with, such as a hundred training rows. Time grows with their number.
+        The rows to compare with, such as a hundred training rows. More rows take more time.
     quantile : float, optional
-        The level to explain, in place of plain `predict`.
+        Explain the prediction at this quantile level, instead of what `predict(X)` returns.
     coverage : float, optional
         Explain the width of `predict_interval` at this coverage instead.
     n_permutations : int, optional
-        How many random orders of the columns to try for each background row. By default, values
-        are exact for up to 8 columns, and otherwise come from about 400 orders in all. They are
-        also exact wherever that takes no more predictions than the orders would.
+        The number of random permutations of the columns to try for each background row. By default,
+        values are exact for up to 8 columns, and are otherwise estimated from about 400
+        permutations in total. Exact values are also computed whenever they need no more predictions
+        than the permutations would.
     random_state : int, RandomState or Generator, default=0
-        Seeds the orders.
+        Seeds the permutations.
 
     Returns
     -------
     Explanation
-        Of NumPy arrays, whatever `X` is.
+        The contributions and related values. Its arrays are NumPy arrays, whatever type `X` has.
     """
     fitted, question = fit_of(model), read_question(model, quantile, coverage)
     seed, hybrids = draw_seed(random_state), Hybrids.of(model, X=X, background=background)
@@ -117,10 +123,11 @@ def explain(
     game = Game(predict, hybrids.differs, predicted, n_rows, n_columns)
     values = game.exact_values() if is_exact else game.sampled_values(n_orders, seed)
     if not getattr(innermost(model), "_same_bits_in_any_batch", False):
-        # A row's last digit then depends on its place in the batch, which is no column's doing.
+        # This model's rounding depends on a row's position in the batch. Contributions as small as
+        # that rounding error are not caused by any column, so they are set to zero.
         sizes = np.maximum(np.abs(predicted[:n_rows]), np.abs(predicted[n_rows:]).max(axis=0))
         values[np.abs(values) <= 4 * np.spacing(sizes)[:, None]] = 0
-    # Distances from one prediction keep their digits where the targets have a large offset.
+    # Averaging the differences from one prediction keeps precision if targets have a large offset.
     base = predicted[-1] + ((predicted[n_rows:] - predicted[-1]) / n_background).sum(axis=0)
     arrays = values, np.tile(base, (n_rows, 1)), predicted[:n_rows]
     values, base, predicted = (array[..., 0] if fitted.target.flat else array for array in arrays)

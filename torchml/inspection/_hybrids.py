@@ -1,4 +1,4 @@
-"""Rows that take some columns from one row and the rest from another, in a form a model takes."""
+"""Build hybrid rows, which take some columns from one row and the rest from another."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -19,12 +19,15 @@ from torchml.model import Model
 
 
 def innermost(model: Any) -> Any:
-    """Return the estimator that reads the table."""
+    """Return the estimator inside any `ConformalRegressor` wrappers."""
     return innermost(model.model_) if isinstance(model, ConformalRegressor) else model
 
 
 class Hybrids(ABC):
-    """The rows of some tables, numbered together. Columns are those that `fit` saw."""
+    """Builds hybrids from the rows of several tables, which are numbered consecutively.
+
+    Only the columns that `fit` saw are used.
+    """
 
     def __init__(self, schema: Schema, tables: Mapping[str, Any]) -> None:
         self.schema = schema
@@ -44,19 +47,19 @@ class Hybrids(ABC):
 
     @abstractmethod
     def mix(self, rows: np.ndarray, others: np.ndarray, mask: np.ndarray) -> Any:
-        """Take the cells that a mask (hybrids, columns) marks from `rows`, and the rest not."""
+        """Take cells from `rows` where `mask` (hybrids, columns) is true, else from `others`."""
 
     @abstractmethod
     def differs(self, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
-        """Mark (pairs, columns) the cells that the model may tell apart."""
+        """Return a mask (pairs, columns) of the cells that may differ within each pair of rows."""
 
     @abstractmethod
     def order_of(self, column: int) -> tuple[str, np.ndarray]:
-        """Return a column's kind, and a number for each row of the first table."""
+        """Return a column's kind, and its values in the first table encoded as numbers."""
 
     @cached_property
     def cells(self) -> np.ndarray:
-        """The first table as the user wrote it: floats if it has only numbers, or else objects."""
+        """The first table's original values, as floats if all are numbers, or else as objects."""
         columns = [_as_objects(series) for series in self._columns_of(self.tables[0])]
         are_numbers = all(type(cell) in (int, float) for column in columns for cell in column)
         return np.stack(columns, axis=1).astype(float if are_numbers else object)
@@ -67,7 +70,10 @@ class Hybrids(ABC):
 
 
 class _EncodedHybrids(Hybrids):
-    """Each table is read once. A timestamp's derived features go with their column."""
+    """Hybrids for torchml models, made by encoding each table once and mixing the features.
+
+    The features derived from a timestamp come from the same row as the timestamp itself.
+    """
 
     @cached_property
     def _features(self) -> np.ndarray:
@@ -99,11 +105,14 @@ class _EncodedHybrids(Hybrids):
 
 
 class _RawHybrids(Hybrids):
-    """Another library's estimator reads the table itself, so the hybrids keep its types."""
+    """Hybrids for another library's estimator, which needs the columns in their original types."""
 
     @cached_property
     def _joined(self) -> Any:
-        """An array or a frame if the tables agree in that, and otherwise columns of objects."""
+        """All the tables concatenated, as an array, a data frame or a dict of object arrays.
+
+        The dict is used if there are data frames, but they are not all pandas or all Polars.
+        """
         frames = [_frame(X) for X in self.tables]
         columns = [self._columns_of(X) for X in self.tables]
         if self.schema.names is None or not any(frames):

@@ -1,4 +1,4 @@
-"""What is asked of a model, through its public methods."""
+"""The quantities that can be explained, each computed with a model's public methods."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
