@@ -10,7 +10,7 @@ LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 
 def require_matplotlib() -> None:
-    """Say what to install if Matplotlib is missing."""
+    """Raise an ImportError that says what to install if Matplotlib is missing."""
     try:
         import_module("matplotlib")
     except ImportError as error:
@@ -31,7 +31,7 @@ def axes_or_new(ax: Any, width: float, height: float) -> Any:
 
 
 def tidy(ax: Any, grid: str) -> Any:
-    """Leave only the lines that help to read values."""
+    """Hide the top and right borders, and draw a faint grid along the `grid` axis."""
     ax.spines[["top", "right"]].set_visible(False)
     ax.grid(axis=grid, color=FAINT, linewidth=0.5, alpha=0.7)
     ax.set_axisbelow(True)

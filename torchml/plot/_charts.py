@@ -1,4 +1,4 @@
-"""Charts of a model's intervals, their coverage, and the columns that matter."""
+"""Charts of a model's intervals, their coverage, and its feature importances."""
 
 from typing import Any
 
@@ -35,7 +35,7 @@ def intervals(
     max_rows: int = 200,
     groups: Any = None,
 ) -> Any:
-    """Draw rows' intervals and true values, in the order of their predictions.
+    """Draw each row's interval and true value, with the rows sorted by their predictions.
 
     Parameters
     ----------
@@ -50,7 +50,8 @@ def intervals(
     output : int, default=0
         Which of several targets to show.
     max_rows : int, default=200
-        Of more rows, this many are drawn, evenly spread. The title counts them all.
+        The maximum number of rows to draw. If there are more, an evenly spaced subset is drawn. The
+        coverage in the title is still computed from all rows.
 
     Returns
     -------
@@ -91,7 +92,7 @@ def calibration(
     output: int = 0,
     groups: Any = None,
 ) -> Any:
-    """Draw the share of rows that intervals cover against the coverage asked of them.
+    """Draw the observed coverage of the model's intervals against the requested coverage.
 
     Parameters
     ----------

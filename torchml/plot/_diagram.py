@@ -1,4 +1,4 @@
-"""The layout of a tree, in points at full size, and its artists. This imports Matplotlib."""
+"""Lay out and draw a tree. Lengths are in points, before scaling. This imports Matplotlib."""
 
 from functools import lru_cache
 from typing import Any
@@ -15,22 +15,28 @@ from torchml.tree._export import Node
 
 FONT_SIZE, ANSWER_SIZE = 9.0, 7.5
 LINE_HEIGHT = 1.3 * FONT_SIZE
-PADDING = 0.45  # of the font size
-GAP = 7.0  # between boxes, one above the other
-BRANCH, ELBOW = 62.0, 8.0  # between columns, and from a box to the fork after it
+PADDING = 0.45  # the space inside a box, as a fraction of the font size
+GAP = 7.0  # the vertical space between boxes
+# BRANCH is the space between columns of boxes. The lines fork ELBOW points into that space.
+BRANCH, ELBOW = 62.0, 8.0
 # Letters snap to whole pixels, which can make small text wider than its outline.
 SLACK = 1.08
 
 
 class Diagram(Artist):
-    """Boxes and branches. It draws first, to fit their text to the size that the axes have then."""
+    """The boxes and branches of a tree.
+
+    This artist is drawn before the others, so that it can scale their text to the current size of
+    the axes.
+    """
 
     zorder = 0
 
     def __init__(self, nodes: dict[int, Node], lines: dict[int, list[str]]) -> None:
         super().__init__()
         self._nodes, self._lines = nodes, lines
-        self._texts: list[tuple[Any, float, float, float]] = []  # with size, width and height
+        # Each entry is a text artist, its font size, and the width and height available to it.
+        self._texts: list[tuple[Any, float, float, float]] = []
         margin = 2 * PADDING * FONT_SIZE
         widths = {index: max(map(_width, text)) * SLACK + margin for index, text in lines.items()}
         heights = {index: len(text) * LINE_HEIGHT + margin + GAP for index, text in lines.items()}
@@ -66,7 +72,7 @@ class Diagram(Artist):
         self._fit_text(self.axes, renderer)
 
     def _branch(self, ax: Any, index: int) -> list[list[tuple[float, float]]]:
-        """Write a split's answers, and return the lines to its children."""
+        """Label a split's branches "yes" and "no", and return the lines to its children."""
         split = self._nodes[index].split
         if split is None:
             return []
@@ -92,7 +98,7 @@ class Diagram(Artist):
         scale = min(min(across, down) * 72 / ax.figure.dpi, 1.3)
         for text, size, width, height in self._texts:
             text.set_fontsize(max(size * scale, 1.0))
-            # Tiny letters come out larger still.
+            # Very small text can render larger than its font size implies, so shrink it to fit.
             while renderer is not None and text.get_fontsize() > 1:
                 extent = text.get_window_extent(renderer)
                 if extent.width <= width * across and extent.height <= height * down:
@@ -107,7 +113,7 @@ def _width(line: str) -> float:
 
 
 def _columns(nodes: dict[int, Node], widths: dict[int, float]) -> dict[int, float]:
-    """Return each box's left edge. Nothing lies to the right of a leaf, so only splits count."""
+    """Return each box's left edge. Only splits set a column's width, as nothing follows a leaf."""
     widest = np.zeros(max(node.depth for node in nodes.values()) + 1)
     for index, node in nodes.items():
         if node.split is not None:
@@ -117,7 +123,10 @@ def _columns(nodes: dict[int, Node], widths: dict[int, float]) -> dict[int, floa
 
 
 def _rows(nodes: dict[int, Node], heights: dict[int, float]) -> tuple[dict[int, float], float]:
-    """Return each box's middle, and the whole height. Each subtree has a band to itself."""
+    """Return the vertical centre of each box, and the total height.
+
+    Each subtree gets its own horizontal band, so boxes cannot overlap.
+    """
     band: dict[int, float] = {}
     middle: dict[int, float] = {}  # from the top of the node's own band
     inset: dict[int, float] = {}  # from there to the top of its children's bands
@@ -139,7 +148,7 @@ def _rows(nodes: dict[int, Node], heights: dict[int, float]) -> tuple[dict[int, 
 
 
 def _shades(nodes: dict[int, Node]) -> dict[int, Any]:
-    """Shade leaves by rank, so that one extreme leaf does not bleach the others."""
+    """Shade leaves by rank, so that one extreme leaf does not make all the others look alike."""
     leaves = {index: node.typical for index, node in nodes.items() if node.split is None}
     distinct, ranks = np.unique(list(leaves.values()), return_inverse=True)
     colours = colormaps["Blues"](0.04 + 0.42 * ranks / max(len(distinct) - 1, 1))

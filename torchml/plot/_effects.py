@@ -1,4 +1,4 @@
-"""Charts of what the columns do: to one row's prediction, and to the quantiles of many."""
+"""Charts of how the columns affect one row's prediction, or the quantiles of many rows."""
 
 import math
 from numbers import Integral
@@ -15,7 +15,7 @@ from torchml.model import Model
 from torchml.plot._canvas import BLUE, INK, LITERAL, MUTED, ORANGE, axes_or_new, shorten, tidy
 from torchml.tree._export import printable
 
-# A number is shown from one of these shares of the rows to the other, which leaves out strays.
+# A numeric column with many values is plotted between these quantiles, to leave out outliers.
 SHOWN_SHARES = (0.01, 0.99)
 
 
@@ -35,7 +35,8 @@ def explanation(
     output : int, default=0
         Which of several targets to show.
     max_columns : int, default=12
-        The most columns to show, largest first. The rest share one more bar.
+        The maximum number of columns to show, largest contribution first. The remaining columns are
+        summed into one extra bar.
 
     Returns
     -------
@@ -83,26 +84,32 @@ def dependence(
     max_rows: int = 200,
     max_values: int = 40,
 ) -> Any:
-    """Draw the mean predicted quantiles of some rows, as one column takes each of its values.
+    """Draw the partial dependence of the predicted quantiles on one column.
+
+    The column is set to each of its values in turn, and the quantiles are averaged over the rows.
 
     Parameters
     ----------
     model : Model
         A fitted model.
     X : array, tensor, sparse matrix or data frame of shape (rows, columns)
-        Rows that give the column's values, and the other columns to average over.
+        The rows to average over. The values to try are also taken from these rows.
     column : str or int
-        The column's name or, if none has that name, its position among those that `fit` saw.
+        The column's name, or its position among the columns that `fit` saw. An integer is read as a
+        name if a column has that name.
     ax : matplotlib.axes.Axes, optional
         Where to draw. By default, a new figure.
     quantiles : float or sequence of float, default=(0.05, 0.25, 0.5, 0.75, 0.95)
-        Levels. They are paired into bands from the outside in, and one left over is a line.
+        The quantile levels. The lowest and highest form a band, then the next two, and so on. With
+        an odd number of levels, the middle one is drawn as a line.
     output : int, default=0
         Which of several targets to show.
     max_rows : int, default=200
-        Of more rows, this many are averaged over, evenly spread.
+        The maximum number of rows to average over. If there are more, an evenly spaced subset is
+        used.
     max_values : int, default=40
-        The most values of the column to try. Of more categories, the commonest are shown.
+        The maximum number of values to try. If the column has more categories than this, the most
+        common ones are shown.
 
     Returns
     -------
@@ -216,7 +223,7 @@ def _text(cell: Any) -> str:
 
 
 def _number(value: float, span: float, sign: str = "") -> str:
-    """Write a value to about a thousandth of the span that the picture shows."""
+    """Format a value to a precision of about a thousandth of the plotted range, `span`."""
     if not 1e-6 < span < 1e12 or abs(value) > 1e16:
         return f"{value:{sign}.4g}"
     return f"{value:{sign}z,.{max(2 - math.floor(math.log10(span)), 0)}f}"

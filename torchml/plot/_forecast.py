@@ -1,4 +1,4 @@
-"""A model's bands over time, beside what happened."""
+"""Plot a model's prediction intervals over time, together with the actual values."""
 
 from typing import Any
 
@@ -24,10 +24,10 @@ def forecast(
     coverage: float = 0.8,
     output: int = 0,
 ) -> Any:
-    """Draw intervals over time, the actual values, and how many of those were covered so far.
+    """Draw intervals over time, with the actual values and the running coverage.
 
-    Where several rows have the same time, the bands are their mean, and each row is judged by its
-    own interval. To see one series of many, pass only its rows.
+    If several rows have the same time, the bands show the mean of their intervals, but coverage is
+    computed from each row's own interval. To see one series of many, pass only its rows.
 
     Parameters
     ----------
@@ -40,14 +40,14 @@ def forecast(
     ax : matplotlib.axes.Axes, optional
         Where to draw. By default, a new figure.
     coverage : float, default=0.8
-        That of the outer band. The inner band has half as much.
+        The coverage of the outer band. The inner band has half this coverage.
     output : int, default=0
         Which of several targets to show.
 
     Returns
     -------
     matplotlib.axes.Axes
-        The running coverage is in a strip below, which is a child of these axes.
+        The main axes. If `y` is given, the running coverage is drawn below them in inset axes.
     """
     fitted, coverage = fit_of(model), check_coverage(coverage)
     if (outlook := fitted.outlook) is None or outlook.time is None:
@@ -78,7 +78,8 @@ def forecast(
     if truth is not None:
         inside = ((bands[0][0] <= truth) & (truth <= bands[0][1]))[rows]
         _draw_dots(ax, x[places], truth[rows], inside)
-        # Rows inside the span were probably fitted, so they count only if there are no others.
+        # Rows from the training period were probably used for fitting, so they count towards the
+        # coverage only if there are no later rows.
         is_judged = distinct > outlook.end if distinct[-1] > outlook.end else counts > 0
         hits, counts = np.bincount(places, inside)[is_judged], counts[is_judged]
         lowest = _draw_coverage(ax, x[is_judged], hits.cumsum() / counts.cumsum(), coverage)
@@ -92,7 +93,7 @@ def forecast(
 
 
 def _on_axis(times: np.ndarray, schema: Schema, feature: int) -> np.ndarray:
-    """Return timestamps as the clocks of their zone show them, and other times as they are."""
+    """Convert timestamps to local time in their zone. Other kinds of time are left unchanged."""
     if schema.features[feature].kind != "timestamp":
         return times
     column = schema.columns[feature]

@@ -1,4 +1,4 @@
-"""A tree from left to right, so that its leaves read as a list."""
+"""Draw a tree from left to right, so that its leaves read as a list."""
 
 import textwrap
 from collections.abc import Sequence
@@ -21,7 +21,9 @@ def tree(
     feature_names: Sequence[str] | None = None,
     max_categories: int | None = 4,
 ) -> Any:
-    """Draw a fitted tree, with each leaf's quantiles and row count. Darker leaves are higher.
+    """Draw a fitted tree, with each leaf's quantiles and row count.
+
+    Darker leaves have higher predictions.
 
     Parameters
     ----------
@@ -30,9 +32,10 @@ def tree(
     ax : matplotlib.axes.Axes, optional
         Where to draw; the text shrinks to fit. By default, a new figure of the size needed.
     max_depth : int or None, default=4
-        Show this many levels of splits, and sum up the rows below them. None shows all.
+        The number of levels of splits to show, or None for all. Each deeper subtree is summarised
+        as one leaf.
     quantiles : float or sequence of float, optional
-        The levels to show. By default, the trained levels and 0.1, 0.5 and 0.9.
+        The quantile levels to show. The default is the trained levels plus 0.1, 0.5 and 0.9.
     feature_names : sequence of str, optional
         A name for each column, in place of those seen by `fit`.
     max_categories : int or None, default=4
@@ -59,7 +62,7 @@ def _lines(node: Node) -> list[str]:
     name, test = shorten(node.split.name, 4 * LINE_WIDTH), node.split.test
     if len(name) + len(test) < LINE_WIDTH:
         return [f"{name} {test}", node.rows]
-    # Numbers and dates stay whole.
+    # Do not break a number or a date in the middle.
     whole = test.startswith("<=")
     test_lines = textwrap.wrap(test, LINE_WIDTH, break_on_hyphens=False, break_long_words=not whole)
     return [*textwrap.wrap(name, LINE_WIDTH + 6), *test_lines, node.rows]
