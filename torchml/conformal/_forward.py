@@ -1,4 +1,7 @@
-"""The outlook of a `ConformalRegressor`, for the later rows that its guarantee does not cover."""
+"""Calibrate a `ConformalRegressor` for rows that are later than all its training rows.
+
+The conformal guarantee does not cover those rows, so an `Outlook` sets their intervals instead.
+"""
 
 import copy
 from collections.abc import Callable
@@ -19,7 +22,7 @@ from torchml._inputs.rows import some_rows
 from torchml._inputs.timeline import is_dated, read_timeline
 from torchml.conformal._inner import Inner
 
-N_BATCHES = 20  # in which calibration rows are observed
+N_BATCHES = 20  # the calibration rows are fed to the outlook in this many batches
 
 
 def read_history(
@@ -31,14 +34,18 @@ def read_history(
     timeline = read_timeline(time, schema, features, weights)
     if timeline is None or inner.is_constrained_in(timeline.feature):
         return None
-    has_weight = None if weights is None else 1.0 * (weights > 0)  # calibration counts rows
+    # Calibration gives equal weight to all rows whose weight is not zero.
+    has_weight = None if weights is None else 1.0 * (weights > 0)
     return History(timeline.feature, timeline.times(features), y, has_weight, clusters)
 
 
 def outlook_after_fit(
     inner: Inner, history: History, X: Any, fit: Callable[[Inner, np.ndarray], None]
 ) -> Outlook:
-    """Refit the model to earlier rows, unless it has done so itself."""
+    """Build the outlook by refitting on earlier rows and measuring the errors on later ones.
+
+    A model that has its own time column has done this already, so it is not refitted.
+    """
     outlook = unmeasured_outlook(history, "intervals", inner.is_rigid)
     if inner.looks_ahead or not (folds := history.folds(is_plain=True)):
         return outlook
@@ -52,7 +59,7 @@ def outlook_after_fit(
 
 
 def outlook_after_calibration(inner: Inner, history: History, X: Any) -> Outlook:
-    """Nothing can be refitted, so the calibration rows show the errors."""
+    """Build the outlook from the errors on the calibration rows, as `calibrate` cannot refit."""
     outlook = unmeasured_outlook(history, "intervals", inner.is_rigid)
     if not inner.looks_ahead:
         if not (folds := replace(history, clusters=None).folds(is_plain=True)):
@@ -72,7 +79,10 @@ def outlook_after_calibration(inner: Inner, history: History, X: Any) -> Outlook
 
 
 def later_quantiles(inner: Inner, X: Any) -> np.ndarray:
-    """Return the ladders of later rows: calibrated ones if the model looks ahead by itself."""
+    """Return the quantiles (rows, outputs, levels) that the outlook adjusts for later rows.
+
+    If the model has its own time column, these are already calibrated for later rows.
+    """
     if (model := inner.model) is None:
         return np.repeat(np.nan_to_num(inner.predict(X))[..., None], len(FORWARD_LEVELS), axis=-1)
     fitted, X = model._require_fit(), inner.transform(X)

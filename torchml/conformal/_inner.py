@@ -27,13 +27,13 @@ from torchml.model import Model
 
 @dataclass(frozen=True, eq=False)
 class Inner:
-    """An estimator, seen as the transformers that come first and the regressor that ends it."""
+    """The wrapped estimator, viewed as any leading transformers and one final regressor."""
 
     estimator: Any
 
     @cached_property
     def _pipelines(self) -> list[Pipeline]:
-        """The estimator and those that it ends with, as far as they are pipelines."""
+        """The nested pipelines that lead to the final regressor, from the outermost inwards."""
         pipelines, last = [], self.estimator
         while isinstance(last, Pipeline):
             pipelines.append(last)
@@ -47,7 +47,7 @@ class Inner:
         return last if isinstance(last, Model) else None
 
     def pass_on(self, time: Any) -> None:
-        """Give a torchml model the wrapper's time column, unless it has a choice of its own."""
+        """Pass the wrapper's `time` to a torchml model whose own `time` is "auto"."""
         if self.estimator is self.model and is_automatic(getattr(self.model, "time", None)):
             BaseEstimator.set_params(self.estimator, time=time)
 
@@ -64,7 +64,7 @@ class Inner:
             self.estimator.fit(X, y, **options)
 
     def transform(self, X: Any) -> Any:
-        """Return what `model` takes."""
+        """Run X through the pipeline's transformers, to get the input of the final regressor."""
         for pipeline in self._pipelines:
             if len(pipeline) > 1:
                 X = pipeline[:-1].transform(_as_input_of(pipeline, X))
@@ -96,7 +96,7 @@ class Inner:
         return bool(self.model._require_fit().state.predictor.novelty.ignored[column])
 
     def schema(self, X: Any, time: Any = None) -> Schema:
-        """Describe the columns. For another library's model, none is read but those of times."""
+        """Describe the columns of X. For another library's model, only time columns are read."""
         if isinstance(self.estimator, Model):
             return self.estimator._require_fit().schema
         if isinstance(X, torch.Tensor) or (table := as_table(X)) is None:
@@ -113,7 +113,7 @@ class Inner:
 
 
 def _timestamps_or_empty(table: Table, position: int) -> Column:
-    # The estimator may take what torchml's own models refuse.
+    # Ignore errors, since the estimator may accept columns that torchml's own models reject.
     with suppress(*CELL_ERRORS):
         if (column := study_column(table, position, position)[1]).kind == "timestamp":
             return column
@@ -121,8 +121,8 @@ def _timestamps_or_empty(table: Table, position: int) -> Column:
 
 
 def _as_input_of(estimator: Any, X: Any) -> Any:
-    """Return X as a fitted scikit-learn estimator takes it: it reads no dict as a table."""
-    # One without a number of columns, such as a DictVectorizer, may want the dicts themselves.
+    """Convert X for a fitted scikit-learn estimator, which cannot read a dict as a table."""
+    # An estimator without `n_features_in_`, such as a DictVectorizer, may expect the dicts.
     if isinstance(X, Mapping | list | tuple | NamedColumns) and hasattr(
         estimator, "n_features_in_"
     ):
@@ -148,7 +148,7 @@ def _as_frame(table: NamedColumns, names: Any) -> Any:
     given = dict(zip(map(str, table.names), table.columns, strict=True))
     refuse_lacking(list(map(str, names)), given)
     arrays = {name: np.asarray(given[name]) for name in map(str, names)}
-    # From a list, the library finds the dtype that the cells share.
+    # Object arrays are passed as lists, so that the library infers their dtype.
     columns = {name: a.tolist() if a.dtype == object else a for name, a in arrays.items()}
     return nw.from_dict(columns, backend=library).to_native()
 

@@ -54,7 +54,7 @@ from torchml.model import Model, Side
 class _State:
     inner: Inner
     conformity: Conformity
-    labels: list[Group] | None  # of the groups
+    labels: list[Group] | None  # the distinct group labels, if groups were given
 
     @cached_property
     def group_index(self) -> dict[Group, int]:
@@ -70,31 +70,31 @@ class _State:
 class ConformalRegressor(Model):
     """Split conformal quantile regression (Romano, Patterson and Candès, 2019).
 
-    If new rows are exchangeable with the calibration rows, `predict_interval` covers them with
-    at least the probability asked, however poor the model. With several outputs this holds for
-    each on its own. `predict` and `score` are the model's own.
+    If new rows are exchangeable with the calibration rows, `predict_interval` covers them with at
+    least the requested probability, however poor the model is. With several outputs, this holds for
+    each output separately. `predict` and `score` give the wrapped model's results.
 
     Parameters
     ----------
     model : estimator
-        Any torchml model, scikit-learn regressor or `Pipeline`. It is never changed. If it has no
-        quantiles of its own, they are its prediction plus those of its calibration errors.
+        Any torchml model, scikit-learn regressor or `Pipeline`. It is copied, never changed. If it
+        predicts no quantiles, those of its calibration errors are added to its prediction.
     calibration_size : float or int, default=0.25
-        The share, or the number, of rows that `fit` holds out; of clusters, if it is given any.
+        The fraction or number of rows (or of clusters, if given) that `fit` holds out to calibrate.
     time : str, int or None, default="auto"
-        The column that orders the rows, by name or position; "auto" takes the timestamp that
-        reaches latest. Rows later than all training rows are not exchangeable with them, so their
-        intervals are calibrated on forward folds, without a guarantee. `fit` passes it on to a
-        torchml model whose own is "auto".
+        The name or position of the time column. "auto" picks the timestamp column with the latest
+        value. Rows later than all training rows are not exchangeable with them, so their intervals
+        are calibrated on time-ordered folds and have no guarantee. `fit` passes this value on to a
+        wrapped torchml model whose own `time` is "auto".
     random_state : int, RandomState or Generator, optional
-        Seeds the choice of those rows.
+        Seeds the choice of the calibration rows.
 
     Attributes
     ----------
     model_ : estimator
         The fitted copy of `model` that predicts.
     feature_importances_ : ndarray of shape (columns,)
-        Those of `model_`, if it has any.
+        The feature importances of `model_`, if it has any.
     """
 
     def __init__(
@@ -123,7 +123,7 @@ class ConformalRegressor(Model):
         y : array-like of shape (rows,) or (rows, outputs)
             The targets.
         sample_weight : array-like of shape (rows,), optional
-            Weights for fitting. Calibration counts rows, and leaves out those of weight zero.
+            Weights for fitting. Calibration ignores them, but leaves out rows of weight zero.
         groups : array-like of shape (rows,), optional
             A label of any kind for each row, to allow coverage within each group.
         clusters : array-like of shape (rows,), optional
@@ -225,14 +225,14 @@ class ConformalRegressor(Model):
         side : {"both", "upper", "lower"}, default="both"
             With "upper" only the high end is finite, with "lower" only the low end.
         groups : array-like of shape (rows,), optional
-            Each row's label, matched by value to those given at calibration. The guarantee then
-            holds within each group; without them it holds over all rows together.
+            Each row's group label, as given to `fit` or `calibrate`. With labels, the guarantee
+            holds within each group. Without them, it holds over all rows together.
 
         Returns
         -------
         low, high : ndarray or Tensor
-            Each has the shape of `predict(X)`. They are infinite where fewer than
-            `coverage / (1 - coverage)` rows calibrated, as in a group that was not seen.
+            Each has the shape of `predict(X)`. They are infinite if the number of calibration rows
+            is below `coverage / (1 - coverage)`, as happens for a group that was not seen.
         """
         if groups is not None and is_dask(X):
             raise TypeError("groups cannot be used with a Dask X. Use map_partitions.")
@@ -258,7 +258,7 @@ class ConformalRegressor(Model):
         return self.model
 
     def _hold_out(self, rows: np.ndarray, clusters: np.ndarray | None) -> Fold:
-        """Hold out rows or clusters plainly at random. Any other way would break the guarantee."""
+        """Hold out rows or clusters uniformly at random, as the coverage guarantee requires."""
         units = np.arange(len(rows)) if clusters is None else renumbered(clusters, rows)
         n_units, size = int(units.max(initial=-1)) + 1, self.calibration_size
         if isinstance(size, Integral):
@@ -298,7 +298,7 @@ class ConformalRegressor(Model):
         first, last = end_levels(below, above)
         found = distribution.quantiles(LEVELS[[first, MEDIAN, last]])
         low, median, high = (found[..., i] for i in range(3))
-        if model is None:  # its errors were scored, so they must not shape the ends as well
+        if model is None:  # the margins already include its errors, so do not add them twice
             low = high = distribution.centre
         margins = state.conformity.margins(below, above, groups is not None)
         margins = margins[
@@ -311,7 +311,7 @@ class ConformalRegressor(Model):
         with np.errstate(over="ignore"):
             ends = low - margins, high + margins
         if below and above:
-            # A negative margin can empty an interval; a point in its place loses no coverage.
+            # A negative margin can make the ends cross. Using the midpoint then loses no coverage.
             middle = low / 2 + high / 2
             ends = ends[0].clip(max=middle), ends[1].clip(min=middle)
         return ends[0], median, ends[1]
@@ -377,7 +377,7 @@ def _fitted(
 
 
 def _is_empty(inner: Inner, X: Any) -> bool:
-    """Whether X has no rows, which scikit-learn's estimators refuse and Dask passes."""
+    """Whether X has no rows. Dask passes such inputs, but scikit-learn estimators reject them."""
     return inner.estimator is not inner.model and getattr(X, "shape", (1,))[:1] == (0,)
 
 
