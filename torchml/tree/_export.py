@@ -1,4 +1,4 @@
-"""A tree in words: one description of its nodes, for the text and for the picture."""
+"""Describe a tree's nodes in words, for both `export_text` and `torchml.plot.tree`."""
 
 import math
 from collections.abc import Sequence
@@ -23,17 +23,17 @@ class Split(NamedTuple):
     negation: str
     yes: int
     no: int
-    missing: int | None  # the node that missing values go to, unless the test says so itself
+    missing: int | None  # the child for missing values; None if the test is "is not missing"
 
 
 class Node(NamedTuple):
-    """What is shown of a node: a split, or else the values of its rows."""
+    """The text shown for a node: its split, or its predicted values if it is shown as a leaf."""
 
     depth: int
     rows: str
     split: Split | None = None
     values: tuple[str, ...] = ()  # one line for each output
-    typical: float = math.nan  # the mean of the first output's values, to colour by
+    typical: float = math.nan  # the mean of the first output's values, which sets the colour
 
 
 def export_text(
@@ -51,9 +51,9 @@ def export_text(
     model : DecisionTreeRegressor
         A fitted tree.
     max_depth : int, optional
-        Show this many levels of splits, and sum up the rows below them.
+        The number of levels of splits to show. Each deeper subtree is summarised as one leaf.
     quantiles : float or sequence of float, optional
-        The levels to show. By default, the trained levels and 0.1, 0.5 and 0.9.
+        The quantile levels to show. The default is the trained levels plus 0.1, 0.5 and 0.9.
     feature_names : sequence of str, optional
         A name for each column, in place of those seen by `fit`.
     max_categories : int or None, default=8
@@ -89,7 +89,7 @@ def describe_nodes(
     feature_names: Sequence[str] | None,
     max_categories: int | None,
 ) -> dict[int, Node]:
-    """Describe the nodes down to `max_depth`, by number: parents come before their children."""
+    """Describe the nodes down to `max_depth`, keyed by node number, with parents first."""
     if not isinstance(model, DecisionTreeRegressor):
         wraps_tree = isinstance(getattr(model, "model", None), DecisionTreeRegressor)
         hint = " Pass its model_ for the tree inside." if wraps_tree else ""
@@ -173,10 +173,14 @@ def _room(tree: Tree, splits: np.ndarray) -> list[float]:
 
 
 def _threshold_digits(threshold: float, room: float) -> int:
-    """Return digits enough that a threshold passes neither for a round number nor for another."""
+    """Return how many significant digits to print for a threshold.
+
+    Rounding must not make it look like a round number, or like another threshold. `room` is its
+    distance from the nearest other threshold of the same feature.
+    """
     short, noise = float(f"{threshold:.10g}"), 2 * math.ulp(threshold)
     if abs(short - threshold) <= noise < room / 4 and not short.is_integer():
-        return 10  # it is halfway between short decimals
+        return 10  # the threshold is a short decimal, apart from rounding error
     whole_digits = len(f"{abs(threshold):.0f}") if abs(threshold) < 1e16 else 0
     for digits in range(max(THRESHOLD_DIGITS, whole_digits + 1), 17):
         text = f"{threshold:.{digits - 1}e}"
@@ -206,7 +210,7 @@ def _values(fitted: Fitted, nodes: np.ndarray, quantiles: Any) -> tuple[list[str
 
 
 def _value_digits(values: np.ndarray) -> int:
-    """Return significant digits that tell values apart, however far from zero they all are."""
+    """Return enough significant digits to tell the values apart, even with a large offset."""
     largest, half_range = float(np.abs(values).max()), float(np.ptp(values / 2))
     if half_range == 0:
         return 10

@@ -33,7 +33,7 @@ from torchml.tree._structure import Tree, TreeState
 
 
 class DecisionTreeRegressor(TreeModel):
-    """A tree whose every split is the best there is for the pinball loss.
+    """A regression tree that finds the exact best split for the pinball loss at every node.
 
     Leaves keep their training targets, so any quantile can be predicted without a refit.
 
@@ -43,41 +43,47 @@ class DecisionTreeRegressor(TreeModel):
         The loss that splits minimise. "absolute_error" is the pinball loss at 0.5, with
         impurities twice as large.
     quantile : float or sequence of float, default=0.5
-        Levels strictly between 0 and 1, whose pinball losses are summed.
+        The quantile levels to train for, strictly between 0 and 1. With several levels, splits
+        minimise the sum of their pinball losses.
     splitter : {"best", "random"}, default="best"
-        Try every threshold of a feature, or one drawn at random.
+        "best" tries every threshold of a feature. "random" tries one that is drawn at random.
     max_depth : int, optional
         The most splits between the root and a leaf.
     min_samples_split : int or float, default=2
-        The fewest rows, or the least fraction of all rows, in a node that may split.
+        The minimum number of rows that a node needs to be split. A float is a fraction of all rows.
     min_samples_leaf : int, float or "auto", default="auto"
-        The fewest rows, or the least fraction of all rows, in a leaf. A number gives the plain
-        greedy tree. With "auto", cross-validation prunes the tree and calibrates its quantiles.
+        The minimum number of rows in a leaf. A float is a fraction of all rows. With a number, the
+        tree is an ordinary greedy tree. With "auto", cross-validation prunes the tree and
+        calibrates its quantiles.
     min_weight_fraction_leaf : float, default=0.0
-        The least share of the total weight in a leaf.
+        The minimum fraction of the total sample weight in a leaf.
     max_features : int, float, "sqrt" or "log2", optional
-        How many features, drawn at random from those that can split a node, are tried there.
+        The number of features to try at each node. They are drawn at random from the features that
+        can split that node.
     max_leaf_nodes : int, optional
-        Grow the splits that gain most, up to this many leaves.
+        The maximum number of leaves. The splits that lower the loss most are made first.
     min_impurity_decrease : float, default=0.0
-        The least by which a split must lower the whole tree's impurity.
+        A node is split only if that lowers the whole tree's impurity by at least this much.
     ccp_alpha : float, default=0.0
-        Prune the subtrees that lower the impurity by no more than this for each split.
+        The strength of cost-complexity pruning. A subtree is pruned if it lowers the impurity by no
+        more than this amount per split.
     monotonic_cst : sequence or dict of {-1, 0, 1}, optional
-        For each column, or by column name: 1 if predictions must not fall as it rises, -1 if
-        they must not rise. This holds at every level predicted.
+        Monotonic constraints, as one value per column or as a dict keyed by column name. With 1,
+        predictions never fall as the column rises. With -1 they never rise, and 0 sets no
+        constraint. The constraints hold at every quantile level.
     time : str, int or None, default="auto"
-        The column that orders the rows, by name or position; "auto" takes the timestamp that
-        reaches latest. Rows later than all training rows are calibrated on forward folds.
+        The name or position of the time column. "auto" picks the timestamp column with the latest
+        value. Predictions for rows later than all training rows are calibrated on time-ordered
+        folds, each of which fits on earlier rows and predicts later ones.
     n_jobs : int, optional
-        Threads for `fit`; -1 for all cores. The tree is the same for any number.
+        The number of threads for `fit`, or -1 for all cores. It does not affect the fitted tree.
     random_state : int, RandomState or Generator, optional
         Seeds `max_features` and `splitter="random"`. Nothing else is random.
 
     Attributes
     ----------
     tree_ : Tree
-        The nodes, under scikit-learn's array names.
+        The tree's nodes, in arrays named as in scikit-learn's `tree_`.
     feature_importances_ : ndarray of shape (columns,)
         Each column's share of the loss that the splits removed.
     """
@@ -139,7 +145,8 @@ class DecisionTreeRegressor(TreeModel):
         weight = len(tree.y) if tree.weights is None else tree.weights.sum()
         unit = float(loss_per_impurity(self, weight, tree.n_outputs))
         state = TreeState(predictor, plain_level(levels), unit, data.total_weight)
-        _ = state.point, tree.nodes.router  # so that the first prediction is as quick as the rest
+        # Fill these caches now, so that the first prediction is not slower than the rest.
+        _ = state.point, tree.nodes.router
         return self._commit(data.fitted(state, levels, outlook))
 
     def cost_complexity_pruning_path(self, X: Any, y: Any, sample_weight: Any = None) -> Bunch:
@@ -150,7 +157,8 @@ class DecisionTreeRegressor(TreeModel):
         Returns
         -------
         Bunch
-            `ccp_alphas`, rising from 0, and the `impurities` of the leaves at each.
+            `ccp_alphas` holds those values in increasing order, starting from 0. `impurities` holds
+            the total impurity of the leaves at each value.
         """
         state = (
             clone(self)
@@ -190,7 +198,7 @@ class DecisionTreeRegressor(TreeModel):
         return views.get("tree") or views.setdefault("tree", Tree(fitted.state, fitted.schema))
 
     def _count_threads(self) -> int:
-        return 1  # a tree predicts faster than threads start
+        return 1  # starting threads would take longer than predicting with one tree
 
     def _answering_leaves(self, fitted: Fitted, X: Any) -> np.ndarray:
         if (as_of := fitted.state.predictor.as_of) is None:

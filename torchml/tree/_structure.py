@@ -1,4 +1,4 @@
-"""A fitted tree under scikit-learn's array names."""
+"""The structure of a fitted tree, in arrays named as in scikit-learn's `tree_`."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -17,10 +17,10 @@ class TreeState:
     """The fit of a tree, and the units that turn its losses into scikit-learn's impurities."""
 
     predictor: Predictor[FittedTree]
-    level: float | None  # of the plain prediction; None for the mean
+    level: float | None  # the quantile level that `predict(X)` returns; None for the mean
     loss_per_impurity: float
     total_weight: float  # in the user's units
-    views: dict[str, Any] = field(default_factory=dict)  # made on demand for users
+    views: dict[str, Any] = field(default_factory=dict)  # caches `tree_`, built on first use
 
     @property
     def tree(self) -> FittedTree:
@@ -28,18 +28,18 @@ class TreeState:
 
     @cached_property
     def point(self) -> np.ndarray:
-        """The plain prediction (nodes, outputs) at each leaf."""
+        """What `predict(X)` returns at each leaf, as an array of shape (nodes, outputs)."""
         if self.level is None:
             return self.tree.leaf_means
         everything = np.arange(len(self.tree.nodes), dtype=np.int32)
         return self.leaf_quantiles(everything, np.array([self.level]))[..., 0]
 
     def leaf_quantiles(self, leaves: np.ndarray, levels: np.ndarray) -> np.ndarray:
-        """Return what `predict` gives (leaves, outputs, levels) in these leaves."""
+        """Return the quantiles that `predict` gives in these leaves: (leaves, outputs, levels)."""
         return self.tree.distribution(leaves, self.predictor.calibration).quantiles(levels)
 
     def node_statistics(self, levels: np.ndarray | None) -> np.ndarray:
-        """Return quantiles (nodes, outputs, levels) of every node's rows, or else their means."""
+        """Return each node's quantiles (nodes, outputs, levels), or its mean without `levels`."""
         tree = self.tree
         return np.stack([tree.nodes.quantiles(y, tree.weights, levels) for y in tree.y.T], axis=1)
 
@@ -57,20 +57,21 @@ class Tree:
     ----------
     node_count, n_leaves, max_depth, n_features, n_outputs : int
     children_left, children_right : ndarray of shape (nodes,)
-        -1 at a leaf.
+        The node number of each child, or -1 at a leaf.
     feature : ndarray of shape (nodes,)
         An index into `feature_names`; -2 at a leaf.
     feature_names : list of str
         The columns in order, then the features derived from timestamps.
     threshold : ndarray of shape (nodes,)
-        Rows with `x <= threshold` go left. It is -2 at a leaf, NaN at a split of categories,
-        and infinite where the split is "missing or not".
+        Rows with `x <= threshold` go left. The threshold is -2 at a leaf, NaN at a categorical
+        split, and infinite at a split that only separates missing values from the rest.
     missing_go_to_left : ndarray of shape (nodes,)
     impurity : ndarray of shape (nodes,)
         The loss per unit of weight, summed over levels and averaged over outputs.
     n_node_samples, weighted_n_node_samples : ndarray of shape (nodes,)
     value : ndarray of shape (nodes, outputs, 1)
-        What `predict` gives at a leaf, and the same statistic of a split's rows.
+        At a leaf, this is what `predict` returns. At an internal node, it is the same statistic (a
+        quantile or the mean) of the training rows in that node.
     """
 
     def __init__(self, state: TreeState, schema: Schema) -> None:
@@ -84,7 +85,8 @@ class Tree:
         self.children_right = _read_only(nodes.right.astype(np.intp))
         feature, missing_left = nodes.feature.astype(np.intp), nodes.missing_left.astype(np.uint8)
         is_set = (nodes.code_counts > 0) | (feature >= schema.n_features)
-        # A threshold on a statistic of the categories is a set of them too.
+        # A split on a target statistic of a categorical column sends a set of categories each way,
+        # so it is reported as a categorical split of that column.
         for added, (source, values) in enumerate(state.predictor.encoding.sources):
             splits = nodes.feature == schema.n_features + added
             feature[splits], missing_left[splits] = source, values[-1] <= nodes.threshold[splits]
@@ -95,7 +97,7 @@ class Tree:
             self.impurity = _read_only(state.impurity(tree.loss / share))
         self.n_node_samples = _read_only(nodes.size.copy())
         self.weighted_n_node_samples = _read_only(share * state.total_weight)
-        if tree.weights is None:  # whole numbers stay whole
+        if tree.weights is None:  # multiply row counts directly, so that they stay whole numbers
             self.weighted_n_node_samples = _read_only(
                 nodes.size * (state.total_weight / len(tree.y))
             )
@@ -118,13 +120,14 @@ class Tree:
     def categories(self, node: int) -> list[Any]:
         """Return the categories that go the other way from missing values at a split.
 
-        All others, seen in training or not, go where `missing_go_to_left` says.
+        All other categories, including unseen ones, go where `missing_go_to_left` says.
         """
         nodes = self._state.tree.nodes
         codes = nodes.codes[self._code_offsets[node] : self._code_offsets[node + 1]]
         if nodes.feature[node] >= self.n_features:
             listed, child = self._goes_left(node) != self.missing_go_to_left[node], node
-            while (parent := nodes.parent[child]) >= 0:  # those that never get here are left out
+            # Leave out the categories that an ancestor sends down another branch.
+            while (parent := nodes.parent[child]) >= 0:
                 if self.feature[parent] == self.feature[node]:
                     listed &= self._goes_left(parent) == (child == parent + 1)
                 child = parent
@@ -132,7 +135,7 @@ class Tree:
         return [self._schema.features[self.feature[node]].categories[code] for code in codes]
 
     def _goes_left(self, node: int) -> np.ndarray:
-        """Say for each category whether a split on one of their statistics sends it left."""
+        """For a split on a target statistic of categories, mark the categories that go left."""
         nodes, sources = self._state.tree.nodes, self._state.predictor.encoding.sources
         return sources[nodes.feature[node] - self.n_features][1][:-1] <= nodes.threshold[node]
 
