@@ -1,8 +1,8 @@
 """Losses and scores of quantiles and intervals.
 
-If any argument is a tensor the result is a tensor that gradients flow through; otherwise it is
-a float. Several outputs count equally. Shapes must match: nothing is broadcast. pandas
-arguments with the same index labels in another order are refused.
+If any argument is a tensor, the result is a tensor that gradients flow through. Otherwise it is a
+float. With several outputs, the result is their unweighted average. Shapes must match, as nothing
+is broadcast. pandas arguments that have the same index labels in different orders raise an error.
 """
 
 from collections.abc import Callable
@@ -25,7 +25,7 @@ from torchml._torch.devices import has_float64, with_float64
 
 __all__ = ["coverage", "crps", "interval_score", "pinball_loss"]
 
-# Values handled at a time, so that the temporaries stay in the cache.
+# The number of values processed at a time, so that temporary arrays stay in the CPU cache.
 _BLOCK = 2**15
 
 _Arguments = ParamSpec("_Arguments")
@@ -56,7 +56,8 @@ def pinball_loss(y: Any, predicted: Any, quantile: Any, sample_weight: Any = Non
     y : array-like of shape (rows,) or (rows, outputs)
         The true values.
     predicted : array-like
-        The shape of `y`, with a last axis of levels if `quantile` is a sequence.
+        The predictions. They have the shape of `y`, plus a last axis of levels if `quantile` is a
+        sequence.
     quantile : float or sequence of float
         The levels that were predicted.
     sample_weight : array-like of shape (rows,), optional
@@ -82,7 +83,7 @@ def crps(y: Any, predicted: Any, quantiles: Any, sample_weight: Any = None) -> A
     y : array-like of shape (rows,) or (rows, outputs)
         The true values.
     predicted : array-like
-        The shape of `y`, with a last axis of levels.
+        The predicted quantiles. They have the shape of `y`, plus a last axis of levels.
     quantiles : sequence of float
         The levels that were predicted, in any order.
     sample_weight : array-like of shape (rows,), optional
@@ -91,7 +92,8 @@ def crps(y: Any, predicted: Any, quantiles: Any, sample_weight: Any = None) -> A
     Returns
     -------
     float or Tensor
-        Twice the pinball loss, each level weighted by the part of (0, 1) nearest to it.
+        Twice the weighted mean of the pinball losses. Each level's weight is the length of the part
+        of (0, 1) that is nearer to it than to any other level.
     """
     levels, bare = check_levels(quantiles)
     distinct, index, repeats = np.unique(levels, return_inverse=True, return_counts=True)
@@ -116,12 +118,12 @@ def coverage(y: Any, low: Any, high: Any, sample_weight: Any = None) -> Any:
     Returns
     -------
     float or Tensor
-        From 0 to 1. It is a step function, so its gradient is zero.
+        A fraction from 0 to 1. Coverage is a step function, so its gradient is zero.
     """
     y, low, high = _read_intervals(y, low, high, sample_weight)
     inside = (low <= y) & (y <= high)
     if isinstance(y, torch.Tensor):
-        # Sums of nothing: they are zero, and keep the result in the graph of its arguments.
+        # These empty sums add zero, but connect the result to the arguments' autograd graph.
         inside = inside + (y[:0].sum() + low[:0].sum() + high[:0].sum())
     elif sample_weight is None:
         return int(np.count_nonzero(inside)) / inside.size
@@ -147,7 +149,8 @@ def interval_score(y: Any, low: Any, high: Any, coverage: float, sample_weight: 
     Returns
     -------
     float or Tensor
-        The width, plus `2 / (1 - coverage)` times the distance by which `y` is outside.
+        The mean score. A row's score is the width of its interval, plus `2 / (1 - coverage)` times
+        the distance by which `y` lies outside that interval.
     """
     penalty = 2 / (1 - check_coverage(coverage))
     y, low, high = _read_intervals(y, low, high, sample_weight)
@@ -197,7 +200,10 @@ def _read_intervals(y: Any, low: Any, high: Any, sample_weight: Any) -> list[Any
 
 
 def _read(arguments: dict[str, Any], sample_weight: Any) -> list[Any]:
-    """Return the arguments, y first, as NumPy floats, or as tensors of one dtype if any is one."""
+    """Check the arguments and return them in order, starting with y.
+
+    They become tensors of one dtype if any of them is a tensor, and NumPy floats otherwise.
+    """
     check_aligned(None, **arguments, sample_weight=sample_weight)
     tensors = [a for a in (*arguments.values(), sample_weight) if isinstance(a, torch.Tensor)]
     arrays: list[Any] = [
