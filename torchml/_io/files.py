@@ -27,7 +27,7 @@ _INTEGERS = {
 
 
 def save(model: torch.nn.Module, path: str | os.PathLike[str]) -> None:
-    """Write a model, replacing the file at `path` only once the new one is whole."""
+    """Write a model. An existing file at `path` is replaced only once the new one is complete."""
     _refuse_skipping_data()
     tensors = {name: tensor.cpu() for name, tensor in flatten(model).items()}
     widths = {name: str(t.dtype) for name, t in tensors.items() if str(t.dtype) in _INTEGERS}
@@ -81,7 +81,7 @@ def _check_format(contents: Any) -> None:
 
 
 def _pack(contents: dict[str, Any]) -> memoryview:
-    """Return torch's zip archive, with the checksum of all before it as the zip's comment."""
+    """Return torch's zip archive, with a checksum of all preceding bytes as the zip comment."""
     archive = io.BytesIO()
     torch.save(contents, archive)
     # A zip file ends with the length of its comment, then the comment.
@@ -99,13 +99,13 @@ def _checksum(data: memoryview) -> bytes:
 def _unpack(archive: bytes, source: str) -> Any:
     try:
         return torch.load(io.BytesIO(archive), map_location="cpu", weights_only=True, mmap=False)
-    except Exception as error:  # torch raises a dozen kinds, depending on where the damage is
+    except Exception as error:  # the type of error depends on where the file is damaged
         raise_if_out_of_memory(error)
         raise ValueError(f"{source} is truncated, damaged or not a torchml model.") from error
 
 
 def write_atomically(contents: memoryview, path: str | os.PathLike[str]) -> None:
-    """Replace the file at `path`, or the one that it links to, only once the new one is whole."""
+    """Write to a temporary file, then rename it to `path`, following any symbolic link."""
     path = Path(os.path.realpath(path))
     if not path.parent.is_dir():
         raise FileNotFoundError(f"Cannot save to {str(path)!r}: its folder does not exist.")
