@@ -1,4 +1,4 @@
-"""What Ridge and RidgeCV share: a fitted weight, and predictions from it."""
+"""The base class of Ridge and RidgeCV, which stores the fitted weight and predicts from it."""
 
 import sys
 from collections.abc import Iterator
@@ -93,7 +93,7 @@ class LinearModel(Model):
         outlook: Outlook | None,
         **extras: Any,
     ) -> Self:
-        """Make solutions the fit of this model; `extras` are further fields of its state."""
+        """Store `solutions` as the model's fit. `extras` are further fields of `LinearState`."""
         (weight, intercept), from_tensor = coefficients(solutions), isinstance(X, torch.Tensor)
         if has_intercept := bool(self.fit_intercept):
             weight = namespace(weight).concatenate([intercept, weight], axis=-2)
@@ -131,7 +131,8 @@ class LinearModel(Model):
             for kind in set(kinds.ravel().tolist()):
                 ends[:, kinds == kind] = errors.bounds(kind, below, above)
         low, median, high = convert(ends, mean)
-        # Rounding must not move an end off a tied target.
+        # Widen the interval slightly, so that rounding cannot exclude a target that lies exactly on
+        # one of its ends.
         margin = 8 * EPSILON * abs(mean)
         return (
             mean + low - (margin + 8 * EPSILON * abs(low)),
@@ -160,7 +161,10 @@ def naming_columns(schema: Schema) -> Iterator[None]:
 
 @np.errstate(over="ignore", invalid="ignore")
 def _predict(fitted: Fitted, X: Any) -> tuple[Array, Array, Features | None]:
-    """Return the means, the design matrix and, unless that is a tensor, the schema's features."""
+    """Return the predicted means, the design matrix, and the features as the schema encodes them.
+
+    The features are None if the prediction is computed in torch.
+    """
     matrix: Array
     weight: Array
     is_symbolic = in_torch = False
@@ -182,7 +186,10 @@ def _predict(fitted: Fitted, X: Any) -> tuple[Array, Array, Features | None]:
 
 
 def _kinds(state: LinearState, matrix: Array, features: Features | None) -> np.ndarray | None:
-    """Return the way in which each row is new, or None if all have merely new features."""
+    """Return each row's kind of novelty, such as an unseen category or repeated features.
+
+    The result may be None if every row is of the default kind, NEW_FEATURES.
+    """
     kinds = None if features is None or not state.categories else state.categories.kinds(features)
     if not len(state.errors.repeated):
         return kinds
@@ -196,7 +203,10 @@ def _kinds(state: LinearState, matrix: Array, features: Features | None) -> np.n
 
 
 def _refuse_selector(schema: Schema, caller: str) -> None:
-    """scikit-learn's selectors take `coef_` to have one entry for each column, and never check."""
+    """Raise if a scikit-learn feature selector reads `coef_` after categories were expanded.
+
+    The selectors assume, without checking, that `coef_` has one entry for each column of X.
+    """
     if caller.startswith("sklearn.feature_selection") and design_width(schema) != schema.n_columns:
         raise ValueError(
             "coef_ has one entry for each category, so it cannot select among the columns of a "

@@ -1,4 +1,4 @@
-"""From what users pass to the rows that the solvers read."""
+"""Convert the user's inputs into the rows that the solvers read."""
 
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -29,13 +29,13 @@ from torchml._torch.transforms import refuse_transforms
 from torchml.linear_model._solvers.algebra import Array, convert, to_numpy
 from torchml.linear_model._solvers.rows import Rows
 
-_SMALL_MATRIX = 2**18  # Up to this many cells, a dense matrix is no burden.
+_SMALL_MATRIX = 2**18  # A sparse matrix with up to this many cells is made dense.
 _MANY_INDICATORS = 256
 
 
 class TimeColumn(NamedTuple):
     feature: int
-    end: float  # the last time in it
+    end: float  # the latest time in the column
 
 
 class Data(NamedTuple):
@@ -43,18 +43,21 @@ class Data(NamedTuple):
     target: Target
     rows: Rows
     ends: EndRules
-    categories: Novelty | None  # which of them occur; None if X has none
+    categories: Novelty | None  # which categories occur; None if X has no categorical column
     clusters: np.ndarray | None
     time: TimeColumn | None = None
 
     def until(self, earlier: TimeColumn | None) -> "Data":
-        """Take in the last time of other rows, which also settle the column."""
+        """Combine with the time column of earlier rows: use their column and the later end time."""
         if earlier is None or self.time is None:
             return self
         return self._replace(time=earlier._replace(end=max(earlier.end, self.time.end)))
 
     def including(self, ends: EndRules | None, categories: Novelty | None) -> "Data":
-        """Add what other rows showed. None is a model that was saved without that record."""
+        """Merge in the rules for interval ends and the categories that were seen in other rows.
+
+        An argument may be None because the model was saved without that record.
+        """
         ends = EndRules(self.ends.is_amount & (ends is not None and ends.is_amount))
         if self.categories is None:
             return self._replace(ends=ends)
@@ -81,7 +84,10 @@ def read_training(
     schema: Schema | None = None,
     clusters: Any = None,
 ) -> Data:
-    """Check training data; X's values are checked as they are summed. Nothing has gradients."""
+    """Check the training data, and return them detached from any gradients.
+
+    NaN and infinity in X are not looked for here. The solvers find them when they sum over X.
+    """
     refuse_transforms("Fitting")
     check_devices(X, y=y, sample_weight=sample_weight)
     check_aligned(X, y=y, sample_weight=sample_weight, clusters=clusters)
@@ -141,14 +147,15 @@ def _seen_categories(
     counts = indicator_counts(schema)
     if not counts.any():
         return None
-    # A later part of a stream may have categories that the first lacked. Those stay unseen.
+    # A later batch may have categories that the first lacked. They have no column in the design
+    # matrix, so they still count as unseen.
     is_listed = (features[:, counts > 0] != UNSEEN).all(axis=1)
     weights = is_listed if weights is None else weights * is_listed
     return Novelty.of(TrainingRows(features, counts, 0 * counts, y, weights), None)
 
 
 def stays_in_torch(X: Any) -> bool:
-    """Whether X is a batch, or on a device where NumPy cannot view it."""
+    """Whether X must stay a tensor, because it is a batch of tasks or is not on the CPU."""
     return isinstance(X, torch.Tensor) and not is_sparse(X) and X.ndim >= 2 + X.is_cpu
 
 
@@ -157,7 +164,7 @@ def read_tensor(X: torch.Tensor, schema: Schema) -> torch.Tensor:
     if X.is_complex():
         raise ValueError("Complex data not supported: X must hold real numbers.")
     if X.ndim < 2 or not schema.is_numeric:
-        schema.encode(X)  # It says what is wrong.
+        schema.encode(X)  # This raises an error that says what is wrong.
     schema.check_width(X.shape[-1])
     return X.to_sparse_coo().double() if is_sparse(X) else X
 
@@ -169,12 +176,12 @@ def read_matrix(X: Any, schema: Schema) -> tuple[Features, Features]:
 
 
 def indicator_counts(schema: Schema) -> np.ndarray:
-    """Return the number of indicators that each of the schema's features has."""
+    """Return the number of indicator (one-hot) columns for each of the schema's features."""
     return np.array([len(feature.categories) for feature in schema.features])
 
 
 def indicator_columns(schema: Schema) -> list[slice]:
-    """Return the part of the design matrix that each column of categories became."""
+    """Return the slice of the design matrix that holds each categorical column's indicators."""
     if schema.is_numeric:
         return []
     counts, ends = indicator_counts(schema), np.cumsum(_widths(schema))
@@ -182,7 +189,7 @@ def indicator_columns(schema: Schema) -> list[slice]:
 
 
 def column_names(schema: Schema) -> list[Any]:
-    """Name the source of each column of the design matrix."""
+    """Return, for each column of the design matrix, the name of the input column it came from."""
     names = schema.names or range(schema.n_columns)
     return np.repeat(np.array(list(names), object), _widths(schema)).tolist()
 
@@ -201,10 +208,13 @@ def _widths(schema: Schema) -> np.ndarray:
 
 
 def _with_indicators(schema: Schema, features: Features) -> Features:
-    """Give each category a column, in place. Missing and unseen ones have no 1 in any."""
+    """Replace each categorical column, at its position, by one indicator column per category.
+
+    A missing or unseen category is zero in all the indicators.
+    """
     if schema.is_numeric:
         return features
-    # What follows the table's own columns was derived from timestamps, for trees.
+    # The features after the table's own columns are derived from timestamps. Only trees use them.
     values = features[:, : schema.n_columns]
     is_category = np.array([bool(f.categories) for f in schema.features[: schema.n_columns]])
     if not is_category.any():
@@ -230,7 +240,7 @@ def read_alpha(alpha: Any, data: Data) -> np.ndarray:
 def alpha_shape(shape: tuple[int, ...], data: Data) -> tuple[int, ...]:
     tasks = tuple(data.rows.y.shape[:-2])
     if data.target.flat and len(shape) <= len(tasks):
-        shape = (*shape, 1)  # y has no axis of outputs, so neither has alpha.
+        shape = (*shape, 1)  # y has no output axis, so alpha was given without one.
     shape, full = shape or (1,), (*tasks, data.target.n_outputs)
     pairs = zip(shape[::-1], full[::-1], strict=False)
     if len(shape) > len(full) or any(size not in (1, wanted) for size, wanted in pairs):
@@ -242,7 +252,7 @@ def alpha_shape(shape: tuple[int, ...], data: Data) -> tuple[int, ...]:
 
 
 def differentiable_rows(rows: Rows, X: Any, y: Any, sample_weight: Any) -> Rows:
-    """Return `rows` as float64 tensors that are tied to the user's own."""
+    """Return `rows` as float64 tensors through which gradients flow to the user's tensors."""
     if isinstance(X, torch.Tensor):
         matrix = with_float64(X.to_sparse_coo() if is_sparse(X) else X).double()
     elif rows.is_sparse:
@@ -260,7 +270,7 @@ def differentiable_rows(rows: Rows, X: Any, y: Any, sample_weight: Any) -> Rows:
 
 
 def tied(given: Any, checked: Array, matrix: torch.Tensor) -> torch.Tensor:
-    """Return what was `checked` as a tensor, with the gradients of what was `given`."""
+    """Return the values `checked` as a tensor whose gradients flow to the user's input `given`."""
     if not isinstance(given, torch.Tensor):
         return torch.tensor(to_numpy(checked), device=matrix.device)
     given = given.to(matrix.device).double()
@@ -268,7 +278,7 @@ def tied(given: Any, checked: Array, matrix: torch.Tensor) -> torch.Tensor:
 
 
 def _stacked(y: Any, shape: tuple[int, ...]) -> Any:
-    """Put the targets of all tasks below one another."""
+    """Stack the targets of all tasks along the row axis."""
     if len(shape) == 1 or y is None:
         return y
     y = y if isinstance(y, torch.Tensor) else np.asarray(y)

@@ -27,7 +27,10 @@ _ROUGH_TOLERANCE = 1e-8  # Enough for the fits that only measure errors.
 def fit_rows(
     data: Data, alpha: np.ndarray, settings: Settings, summary: Summary | None = None
 ) -> tuple[list[Solution], HeldOutErrors, Stream | None]:
-    """Return the solutions, their errors, and what `partial_fit` can continue from, if anything."""
+    """Return the solutions, their held-out errors, and a stream for `partial_fit` to continue.
+
+    The stream is None if this fit leaves no summary that could be continued.
+    """
     rows, indicators = data.rows, indicator_columns(data.schema)
     alpha = convert(alpha, rows.y)
     if summary is None and _should_iterate(rows, settings.solver):
@@ -45,7 +48,7 @@ def fit_rows(
 
 
 def refit_for(rows: Rows, alpha: Array, settings: Settings) -> Refit:
-    """Return a function that fits some of these rows, by a solver that suits them all."""
+    """Return a function that fits a subset of `rows`, with a solver chosen for the whole table."""
     solver = "cg" if _should_iterate(rows, settings.solver) else settings.solver
     return partial(_refit, alpha=alpha, settings=settings._replace(solver=solver))
 
@@ -59,9 +62,10 @@ def coefficients(solutions: list[Solution]) -> tuple[Array, Array]:
 def tie_to_inputs(
     solutions: list[Solution], rows: Rows, alpha: np.ndarray, settings: Settings, given: Any
 ) -> list[Solution]:
-    """Make solutions differentiable in the `given` X, y, sample_weight and alpha."""
+    """Make the solutions differentiable with respect to `given`: X, y, sample_weight and alpha."""
     if settings.solver == "cg" and not rows.is_sparse:
-        # A backward pass solves for directions in which X may be singular; a factor always can.
+        # The backward pass solves for directions in which X may be singular. Conjugate gradients
+        # can fail there, but a factorisation cannot.
         with np.errstate(all="ignore"):
             solutions = _solve(rows, convert(alpha, rows.y), settings._replace(solver="auto"))[0]
     tensors = differentiable_rows(rows, *given[:3])

@@ -1,4 +1,4 @@
-"""A linear model's errors on later rows, from fits to the rows before them."""
+"""Measure a linear model's errors on later rows, by fitting it to the rows before them."""
 
 from dataclasses import replace
 from functools import partial
@@ -20,14 +20,19 @@ from torchml.linear_model._solvers.direct import Settings
 from torchml.linear_model._solvers.rows import Rows
 
 SIZED_ROWS = 1000
-ROWS_PER_COLUMN = 20  # with fewer, a fold would be much worse than the whole fit
+# With fewer rows per column, a fold would fit much worse than the whole table does.
+ROWS_PER_COLUMN = 20
 
 
 @np.errstate(all="ignore")
 def look_ahead(
     data: Data, rows: Rows, errors: HeldOutErrors, alpha: Array, settings: Settings, n_rows: int = 0
 ) -> Outlook | None:
-    """Start the outlook of a fit, from its rows or from a sample of so many."""
+    """Return the outlook, which calibrates predictions for rows later than the training rows.
+
+    If `rows` is only a sample of the training rows, `n_rows` is the number of all of them. The
+    result is None if the data have no time column.
+    """
     if data.time is None:
         return None
     X: Array = rows.X if rows.is_sparse else to_numpy(rows.X)
@@ -44,11 +49,13 @@ def look_ahead(
     around, tables = table_of_bounds(partial(errors.bounds, NEW_FEATURES), FORWARD_LEVELS), []
     usual = _sizes(errors.distribution.values[errors.distribution.weights[:, 0] > 0])
     for fitted, held_out in folds:
-        # The penalty keeps the say that it has beside all the rows.
+        # Scale alpha by the fold's share of the rows, so that the penalty is as strong relative to
+        # the data as in the full fit.
         share = len(fitted) / max(n_rows, len(history.dated))
         refit = refit_for(rows, to_numpy(alpha) * share, settings)
         coef, intercept = refit(rows.at(fitted[:, None]))
-        # Where errors grow over time, the fold's own ladder is that much narrower.
+        # Scale the quantiles to the size of the fold's own residuals. If errors grow over time, an
+        # early fold gets narrower quantiles than the full fit.
         judged = at_most(fitted, SIZED_ROWS, np.random.default_rng(0))
         own = _sizes(y[judged] - X[judged] @ coef - intercept) / usual
         tables.append((X[held_out] @ coef + intercept)[..., None] + around * own[:, None])

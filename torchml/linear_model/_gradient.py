@@ -1,8 +1,8 @@
 """Give a solution its gradients by differentiating the equations it solves.
 
-The solver's own steps are never differentiated: those of an SVD are NaN at repeated values.
-Instead, Newton steps of length zero are taken from the solution, with the inverse held fixed. They
-change no value, and each makes one more order of derivatives exact.
+The solver's own steps are never differentiated, because the gradients of an SVD are NaN at repeated
+singular values. Instead, Newton steps of length zero are taken from the solution, with the inverse
+held fixed. These steps change no value, and each makes one more order of derivatives exact.
 """
 
 from collections.abc import Callable
@@ -22,7 +22,7 @@ _ORDER = 3
 
 
 class _Symmetric(torch.autograd.Function):
-    """A fixed symmetric operator, which is therefore its own adjoint."""
+    """Apply a fixed symmetric operator. It is its own adjoint, so `backward` applies it too."""
 
     @staticmethod
     def forward(ctx: Any, values: Tensor, operator: Callable[[Tensor], Tensor]) -> Tensor:
@@ -89,7 +89,10 @@ def _follow_normal(equations: _Equations, coef: Tensor) -> Tensor:
 
 
 def _follow_singular(equations: _Equations, coef: Tensor) -> Tensor:
-    """Also keep the solution the smallest one: a mix of the rows, whose span turns with X."""
+    """Take Newton steps for singular equations, where the solution must also keep the least norm.
+
+    That solution is a linear combination of the rows of X, and their span changes with X.
+    """
     design, squared_scales = equations.design, equations.squared_scales
     fixed, fixed_squares = design.detach(), squared_scales.detach()
     mix = fixed.weights * fixed.forward(equations.solve(fixed_squares * coef))
@@ -105,7 +108,8 @@ def _follow_singular(equations: _Equations, coef: Tensor) -> Tensor:
 def _follow_kernel(equations: _Equations, coef: Tensor) -> Tensor:
     design, y, alpha, squared_scales, _ = equations
     roots = nonzero(design.weights).sqrt() * (design.weights > 0)
-    # The direction that centring empties moves with the weights; the equations must ignore it.
+    # Centring makes the kernel singular along `null`. That direction changes with the weights, so
+    # it is projected out of the equations.
     null = roots / roots.norm(dim=-2, keepdim=True) * design.centred
     c = equations.solve((roots * y).detach())
     for _step in range(_ORDER):

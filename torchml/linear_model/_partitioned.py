@@ -1,4 +1,4 @@
-"""Summarise Dask data where its partitions are."""
+"""Summarise each partition of Dask data on its own worker, and merge the summaries."""
 
 from functools import partial
 from typing import Any
@@ -12,7 +12,8 @@ from torchml.linear_model._data import Data, read_training
 from torchml.linear_model._solvers.rows import Rows
 from torchml.linear_model._stream import Stream
 
-# The data, with its shapes and dtypes but none of its rows, and the stream of those rows.
+# A `Data` that keeps its shapes and dtypes but holds no rows, and the stream that summarises the
+# rows.
 Part = tuple[Data, Stream]
 
 

@@ -29,37 +29,40 @@ from torchml.linear_model._stream import Stream
 class Ridge(LinearModel):
     """Least squares with an L2 penalty: minimises ‖Xw - y‖² + alpha ‖w‖².
 
-    It computes in float64 on the input's device. Gradients flow from `weight` and predictions to
-    `X`, `y`, `sample_weight` and `alpha`. Tensors with leading axes fit one model per index.
+    The model computes in float64 on the device of the input. `weight` and the predictions are
+    differentiable with respect to `X`, `y`, `sample_weight` and `alpha`. A tensor with extra
+    leading axes is a batch of independent problems, called tasks, and one model is fitted to each.
 
     Parameters
     ----------
     alpha : float, array or tensor, default=1.0
-        The penalty, not negative. It broadcasts against (..., outputs): one value per output or
-        per task. With 0, the result is the least-squares solution of smallest norm.
+        The strength of the penalty, which must not be negative. An array is broadcast against the
+        shape (..., outputs), so each output or task can have its own value. With 0, the result is
+        the least-squares solution of smallest norm.
     fit_intercept : bool, default=False
         Whether to fit an intercept, which is not penalised.
     normalize : bool, default=False
-        Penalise as if each column (centred, if there is an intercept) had unit L2 norm.
-        `weight` stays in the units of `X`.
+        Whether to apply the penalty as if each column had been scaled to unit L2 norm (after
+        centring, if there is an intercept). `weight` stays in the units of `X`.
     copy_X : bool, default=True
-        False permits writing to `X`, which is never needed.
+        Has no effect. False would allow the model to overwrite `X`, but it never needs to.
     solver : {"auto", "cholesky", "qr", "svd", "cg"}, default="auto"
-        "auto" takes the quickest that the data allows. One that cannot reach the answer raises
-        a ValueError.
+        The method that solves the equations. "auto" chooses the fastest one that is accurate on the
+        data. If the requested solver cannot find an accurate solution, `fit` raises a ValueError.
     time : str, int or None, default="auto"
-        The column that orders the rows, by name or position; "auto" takes the timestamp that
-        reaches latest. Quantiles and intervals of rows later than all training rows are
-        calibrated on forward folds. `weight` does not depend on it.
+        The name or position of the column that orders the rows in time. "auto" chooses the
+        timestamp column that holds the latest time, and None ignores time. For rows later than all
+        training rows, quantiles and intervals are calibrated on forward folds, which fit earlier
+        rows and predict later ones. `weight` does not depend on this parameter.
 
     Attributes
     ----------
     weight : Tensor of shape (..., d) or (..., d, outputs)
         The solution. With `fit_intercept`, the intercept is an extra first row.
     coef_ : ndarray or Tensor of shape (..., d) or (..., outputs, d)
-        The coefficients; a tensor if `X` was one.
+        The coefficients. They are a tensor if the model was fitted on a tensor.
     intercept_ : float, ndarray or Tensor of shape (...) or (..., outputs)
-        The intercept, or zero.
+        The intercept, which is zero without `fit_intercept`.
     """
 
     def __init__(
@@ -86,15 +89,17 @@ class Ridge(LinearModel):
         Parameters
         ----------
         X : array, tensor, sparse matrix or data frame of shape (rows, d)
-            The features. A tensor (..., rows, d) is a batch of tasks. A Dask array or frame is
-            summarised partition by partition.
+            The features. A tensor of shape (..., rows, d) is a batch of tasks. A Dask array or
+            frame is summarised one partition at a time.
         y : array-like of shape (..., rows) or (..., rows, outputs)
             The targets.
         sample_weight : array-like of shape (..., rows), optional
-            Factors of the squared errors. Rows of weight zero are padding.
+            The weights that multiply the rows' squared errors. Rows of weight zero are ignored, so
+            they can pad the tasks of a batch to the same length.
         clusters : array-like of shape (rows,), optional
-            A label that related rows share, such as a patient's visits. They are held out
-            together, so quantiles and intervals are for rows of new clusters. `weight` is the same.
+            A label that related rows share, such as the patient in a table of visits. The rows of a
+            cluster are held out together, so quantiles and intervals are calibrated for rows from
+            new clusters. The labels do not affect `weight`.
 
         Returns
         -------
@@ -120,7 +125,10 @@ class Ridge(LinearModel):
         return self._keep(X, data, solutions, errors, outlook, stream=stream)
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Add rows. `weight` becomes that of one `fit` on all rows so far, without gradients.
+        """Update the model with more rows.
+
+        Afterwards, `weight` is what one call of `fit` on all the rows so far would give, except
+        that it carries no gradients.
 
         Parameters
         ----------
@@ -151,7 +159,8 @@ class Ridge(LinearModel):
         solutions, errors = stream.solve(alpha, settings, indicator_columns(data.schema))
         outlook: Outlook | None
         if stream.saved_errors is not None and before is not None and data.time is not None:
-            outlook = replace(before, end=data.time.end)  # the earlier rows were not saved
+            # The earlier rows were not saved, so the outlook cannot be calibrated again.
+            outlook = replace(before, end=data.time.end)
         else:
             outlook = _look_ahead_in_sample(data, stream, errors, alpha, settings)
         return self._keep(X, data, solutions, errors, outlook, stream=stream, streaming=True)

@@ -16,16 +16,17 @@ from torchml.linear_model._selection import alphas_for, held_out_scores
 
 
 class RidgeCV(LinearModel):
-    """Ridge with the alpha of least leave-one-out error, from one factorisation for all.
+    """Ridge regression that chooses the alpha with the lowest leave-one-out error.
 
-    Gradients flow to `X`, `y` and `sample_weight`, at the alpha chosen. In a batch, each task
-    chooses its own.
+    One factorisation gives the errors of all the alphas. The fit is differentiable with respect to
+    `X`, `y` and `sample_weight`, with the chosen alpha held fixed. In a batch, each task chooses
+    its own alpha.
 
     Parameters
     ----------
     alphas : "auto" or sequence of float, default="auto"
-        The penalties to try, all positive. "auto" tries three to a decade, over the range in which
-        they matter to columns of the sizes in `X`.
+        The penalties to try, which must all be positive. "auto" tries three values for each power
+        of ten, over a range that follows from the scales of the columns of `X`.
     fit_intercept, normalize, copy_X, solver, time
         As in `Ridge`.
     alpha_per_target : bool, default=False
@@ -34,9 +35,10 @@ class RidgeCV(LinearModel):
     Attributes
     ----------
     alpha_ : float, ndarray or Tensor
-        The alpha chosen: one per task, and per output with `alpha_per_target`.
+        The chosen alpha. There is one for each task and, with `alpha_per_target`, each output.
     best_score_ : float, ndarray or Tensor
-        Minus the mean over rows of weight times squared held-out error, at `alpha_`.
+        The negative mean squared held-out error at `alpha_`. Each row's squared error is multiplied
+        by its sample weight before the mean over rows is taken.
     weight, coef_, intercept_
         As in `Ridge`.
     """
@@ -67,10 +69,11 @@ class RidgeCV(LinearModel):
         Parameters
         ----------
         X, y, sample_weight
-            As in `Ridge.fit`. A row is left out with its whole weight.
+            As in `Ridge.fit`. Leaving out a row removes all of its weight, not one unit of it.
         clusters : array-like of shape (rows,), optional
-            A label that related rows share. Ten folds of whole clusters then take the place of
-            leaving out one row, for alpha and for quantiles and intervals.
+            A label that related rows share. If it is given, ten-fold cross-validation over whole
+            clusters replaces leave-one-out, both to choose alpha and to calibrate quantiles and
+            intervals.
 
         Returns
         -------

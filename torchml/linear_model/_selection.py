@@ -28,9 +28,10 @@ _ALPHAS_PER_DECADE = 3
 
 @np.errstate(all="ignore")
 def alphas_for(rows: Rows, settings: Settings) -> np.ndarray:
-    """Return alphas (..., 1, k), from one that shrinks no column to one that shrinks all to 0.
+    """Return a grid of alphas (..., 1, k), from almost no shrinkage to almost total shrinkage.
 
-    Alpha halves the coefficient of a lone column when it equals the column's sum of squares.
+    The range follows from the columns' sums of squares: with a single column, an alpha equal to its
+    sum of squares halves the coefficient.
     """
     some = rows.at(draw_positions(rows)[0])
     weights = some.all_weights()
@@ -40,12 +41,14 @@ def alphas_for(rows: Rows, settings: Settings) -> np.ndarray:
     varies = squares > 0
     squares = np.where(varies & (not settings.normalize), squares, 1.0).clip(1e-280, 1e280)
     varies |= ~varies.any(axis=-2, keepdims=True)
-    # Of more columns than rows, the smallest add no direction of their own.
+    # The rank is at most n, so with more columns than rows only the n largest columns count.
     largest = np.sort(np.where(varies, -squares, 0), axis=-2)[..., : rows.X.shape[-2], :]
     smallest = -largest.max(axis=-2, keepdims=True, where=largest < 0, initial=-np.inf)
-    least = smallest * (1e-3 if rows.is_wide else 1e-6)  # Only tall X can pin every coefficient.
+    # Wide X needs a larger penalty, because its rows cannot determine every coefficient.
+    least = smallest * (1e-3 if rows.is_wide else 1e-6)
     most = 1e3 * squares.sum(axis=-2, keepdims=True, where=varies)
-    # On a fixed grid, alpha does not move with X, so gradients at that alpha are the true ones.
+    # On a fixed grid, a small change of X does not change alpha, so gradients that hold alpha fixed
+    # are exact.
     first, last = (np.round(np.log10(end) * _ALPHAS_PER_DECADE) for end in (least, most))
     steps = np.minimum(first + np.arange((last - first).max() + 1), last)
     return 10 ** (steps / _ALPHAS_PER_DECADE)
@@ -86,9 +89,10 @@ def _scores_by_cluster(
 
 
 class _Path(NamedTuple):
-    """The solutions at all alphas: number j is `basis @ (shrink[:, j] * rotated)`.
+    """The solutions at all alphas. Solution j is `basis @ (shrink[:, j] * rotated)`.
 
-    With `by_kernel`, those are the weights c of the rows, not the coefficients.
+    With `by_kernel`, that formula gives the dual coefficients c, one for each row, instead of the
+    coefficients of the columns.
     """
 
     summary: Summary
@@ -103,7 +107,7 @@ class _Path(NamedTuple):
         least = alphas.min(axis=-1, keepdims=True)
         summary = summarise(rows, settings)
         solution, summary = factorise(summary, convert(least, rows.y), settings, rows)
-        # Wide rows have leverages near 1, whose distance from 1 only the kernel can tell.
+        # If X is wide, the leverages h are close to 1, and only the kernel gives 1 - h accurately.
         if by_kernel := solution.kernel_root is not None:
             null = null_vector(rows.all_weights(), summary.centred)
             root = penalised = project_out(null, solution.kernel_root)
@@ -111,8 +115,8 @@ class _Path(NamedTuple):
         else:
             root, rotated = solution.root, solution.rotated
             penalised = root * solution.scales.mT
-        # The root turns the equations at the least alpha into the identity. One rotation then
-        # makes the penalty diagonal as well, and with it the equations at every other alpha.
+        # Multiplying by the root turns the matrix at the smallest alpha into the identity. One
+        # rotation then makes the penalty diagonal too, so the matrix is diagonal at every alpha.
         _, values, rotation = namespace(root).linalg.svd(penalised, full_matrices=False)
         shrink = 1 / (1 + values[..., None] ** 2 * convert(alphas - least, root))
         basis = root @ rotation.mT
@@ -121,7 +125,7 @@ class _Path(NamedTuple):
     def leave_one_out_squares(self, rows: Rows) -> Array:
         """Sum the weighted squared errors of the fitted rows, each left out in turn."""
         if self.by_kernel:
-            # c over the diagonal of the inverse kernel is the weighted error itself.
+            # The weighted leave-one-out error is c divided by the diagonal of the inverse kernel.
             zeros, ones = full(rows.y, rows.y.shape, 0.0), 1 + 0 * rows.all_weights()
             return self._sum_squares(self.basis, zeros, ones, nonzero(self.basis**2 @ self.shrink))
         return sum(self._leave_out_chunk(chunk) for chunk in rows.chunks())
@@ -165,12 +169,14 @@ def _dense_equivalent(rows: Rows, settings: Settings) -> Rows:
     if settings.normalize:
         squares = Design(X, rows.all_weights(), settings.fit_intercept).squares
         X = X.multiply(nonzero(squares).T ** -0.5).tocsr()
-    # Squaring would let a few large columns, such as times, drown the rest: those stay as they are.
+    # In the kernel, a few very large columns, such as timestamps, would round the others away.
+    # Those columns are therefore kept as they are.
     squares = X.power(2).sum(axis=0)
     typical = np.median(squares[squares > 0]) if squares.any() else 0.0
     large = squares > max(_LARGE_COLUMN * typical, np.sort(squares)[-X.shape[0] - 1])
     rest = X[:, ~large]
     values, vectors = np.linalg.eigh((rest @ rest.T).toarray())
-    # One empty column keeps the problem wide, where leverages near 1 lose no digits.
+    # A column of zeros keeps the problem wide, so the kernel solver is used. That solver stays
+    # accurate for leverages near 1.
     columns = [X[:, large].toarray(), vectors * values.clip(0) ** 0.5, np.zeros((X.shape[0], 1))]
     return rows._replace(X=np.hstack(columns))

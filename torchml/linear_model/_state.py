@@ -1,4 +1,4 @@
-"""What a linear fit leaves behind, and how that is saved and checked when loaded."""
+"""The state of a fitted linear model, and how it is saved and then checked on loading."""
 
 from typing import Any, NamedTuple
 
@@ -16,13 +16,13 @@ from torchml.linear_model._stream import Stream
 
 
 class LinearState(NamedTuple):
-    """All of the fit but the buffer `weight`."""
+    """Everything that a fit stores, except the buffer `weight`."""
 
     exact: np.ndarray  # `weight` before rounding, shape (..., has_intercept + d, outputs)
     has_intercept: bool
     from_tensor: bool
     errors: HeldOutErrors
-    categories: Novelty | None  # which of them occurred; None if there are none to tell apart
+    categories: Novelty | None  # which categories occurred; None if X has no categorical column
     stream: Stream | None = None
     streaming: bool = False  # Only a model that partial_fit made is saved with its summary.
     selection: dict[str, np.ndarray] | None = None  # RidgeCV's "alpha" and "score"

@@ -16,9 +16,10 @@ from torchml.linear_model._solvers.summary import Summary
 
 
 class Stream(NamedTuple):
-    """All that a fit needs of the rows so far, in a size that does not grow with their number.
+    """A summary and a sample of the rows so far, whose size is bounded however many rows come.
 
-    Rows are never saved. So a loaded stream has no `sample`, but the errors that it gave.
+    Training rows are never saved to a file. A loaded stream therefore has no `sample`, and keeps
+    the errors that were measured on the sample in `saved_errors` instead.
     """
 
     summary: Summary
@@ -29,7 +30,7 @@ class Stream(NamedTuple):
     @classmethod
     @np.errstate(all="ignore")
     def of(cls, rows: Rows, fit_intercept: bool, start: int) -> "Stream":
-        """Take in one part, whose first row is number `start` of all."""
+        """Summarise one batch of rows. `start` is the index of its first row among all rows."""
         summary = summarise_for_any_alpha(rows, fit_intercept)
         sample = SampledRows.draw(rows, seed=start, is_part=True)
         return cls(summary, sample.n_rows, sample)

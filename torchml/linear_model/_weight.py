@@ -23,7 +23,11 @@ def _with_outputs(weight: Array, fitted: Fitted) -> Array:
 
 
 def tensor_weight(fitted: Fitted) -> torch.Tensor:
-    """Return the buffer in float64, with the digits that rounding took unless it was edited."""
+    """Return the buffer `weight` in float64.
+
+    Entries that the user has not edited get back the precision that they lost when the solution was
+    rounded to the buffer's dtype.
+    """
     weight = _with_outputs(with_float64(fitted.buffers["weight"]), fitted)
     if weight.dtype == torch.float64:
         return weight
@@ -34,7 +38,7 @@ def tensor_weight(fitted: Fitted) -> torch.Tensor:
 
 
 def array_weight(fitted: Fitted) -> np.ndarray:
-    """Do the same with less overhead, for the usual dtypes."""
+    """Return `tensor_weight` as a NumPy array, with less overhead for float32 and float64."""
     buffer, exact = fitted.buffers["weight"], fitted.state.exact
     if buffer.dtype not in (torch.float64, torch.float32):
         return to_numpy(tensor_weight(fitted))
@@ -54,7 +58,7 @@ def multiply(X: Array, weight: Array, has_intercept: bool) -> Array:
 
 
 def _product(X: Array, coef: Array) -> Array:
-    """Multiply in float64: large offsets cancel, and autocast leaves it alone."""
+    """Multiply in float64, because large terms may cancel and autocast never lowers float64."""
     if isinstance(X, torch.Tensor):
         return X.double() @ coef
     if not isinstance(X, np.ndarray):  # It is sparse.

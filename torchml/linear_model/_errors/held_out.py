@@ -1,4 +1,4 @@
-"""Held-out errors for each kind of row, and the ends of intervals that they give."""
+"""Held-out errors for each kind of row, and the interval bounds that follow from them."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -20,7 +20,8 @@ from torchml._core.validation.novelty import (
 from torchml._core.validation.ranks import RankedScores, effective_count
 from torchml._inputs import check_integer
 
-# One more kind than `Novelty` has: a row like the fitted ones, whether it repeats one or not.
+# A kind in addition to those of `Novelty`. It stands for any row drawn like the training rows,
+# whether or not it repeats the features of one.
 ANY_ROW = -1
 
 _NO_DIGESTS = np.empty(0, np.uint64)
@@ -32,8 +33,9 @@ class ErrorSet:
 
     values: np.ndarray
     weights: np.ndarray | None  # (..., m, 1)
-    n_clusters: float | None = None  # their effective number, if the rows are not independent
-    is_tempered: bool = True  # False only in a model that was saved before weights were tempered
+    n_clusters: float | None = None  # the effective number of clusters, if the rows are in clusters
+    # Whether the largest weights are limited. It is False only for models from older files.
+    is_tempered: bool = True
 
     def all_weights(self) -> np.ndarray:
         return np.ones((*self.values.shape[:-1], 1)) if self.weights is None else self.weights
@@ -51,14 +53,17 @@ class ErrorSet:
         return rows if self.n_clusters is None else np.minimum(rows, self.n_clusters)
 
     def bounds(self, below: float, above: float) -> np.ndarray:
-        """Return the errors (2, ..., 1, outputs) that leave out these shares of new rows."""
+        """Return a lower and an upper bound on the error, with shape (2, ..., 1, outputs).
+
+        `below` and `above` are the shares of new rows whose errors may fall below and above them.
+        """
         values, weights = self.distribution.values.mT, self.distribution.weights.mT
         low = -RankedScores.of(-values, weights, self._count).bounds(below)
         high = RankedScores.of(values, weights, self._count).bounds(above)
         return np.stack([low, high])[..., None, :]
 
     def only(self, is_kept: np.ndarray) -> "ErrorSet":
-        """Leave the other rows without weight."""
+        """Return a copy in which the rows that are not kept have weight zero."""
         return replace(self, weights=self.all_weights() * is_kept)
 
     def in_clusters(self, clusters: np.ndarray) -> "ErrorSet":
@@ -68,7 +73,10 @@ class ErrorSet:
         return ErrorSet(self.values, weights[:, None], float(effective_count(weights, clusters)))
 
     def unordered(self) -> "ErrorSet":
-        """Return as many evenly spaced quantiles as the rows are worth, which name no row."""
+        """Replace the errors by evenly spaced quantiles, which cannot be traced back to rows.
+
+        The number of quantiles is the effective sample size.
+        """
         size = max(int(effective_count(self.distribution.weights[:, 0]) + 1e-6), 1)
         values = self.distribution.quantiles((np.arange(size) + 0.5) / size)[0].T
         if self.weights is None:
@@ -77,7 +85,7 @@ class ErrorSet:
         return replace(self, values=values, weights=np.full((size, 1), typical))
 
     def at_most(self, count: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """Return the errors and weights of some of the rows."""
+        """Return the errors and weights of at most `count` rows, chosen at random."""
         rows = at_most(np.arange(self.values.shape[-2]), count, random)
         return self.values[..., rows, :], self.all_weights()[..., rows, :]
 
@@ -105,10 +113,14 @@ class ErrorSet:
 
 @dataclass(frozen=True, eq=False)
 class HeldOutErrors:
-    """The errors of ANY_ROW, which give the quantiles, and of each kind that differs from it."""
+    """The held-out errors, by kind of row.
+
+    The errors of ANY_ROW give the quantiles. They also give the intervals of any kind that has no
+    set of its own.
+    """
 
     sets: dict[int, ErrorSet]
-    repeated: np.ndarray  # the sorted digests of the features of kind REPEATED_FEATURES
+    repeated: np.ndarray  # the sorted hashes of the feature rows that were repeated in training
     _bounds: Memo = field(default_factory=Memo, init=False)
 
     @classmethod
@@ -118,9 +130,13 @@ class HeldOutErrors:
     def with_repeats(
         self, new_features: ErrorSet, is_repeated: np.ndarray, repeated: np.ndarray
     ) -> "HeldOutErrors":
-        """Add the errors of rows held out with their repeats; `is_repeated` is for ANY_ROW's."""
+        """Add the errors of rows that were held out together with all their repeats.
+
+        `is_repeated` marks the rows of the ANY_ROW set that have repeats, and `repeated` holds the
+        hashes of all repeated features.
+        """
         sets, any_row = {**self.sets, NEW_FEATURES: new_features}, self.sets[ANY_ROW]
-        if any_row.values.ndim > 2:  # The tasks of a batch take every row to be new.
+        if any_row.values.ndim > 2:  # In a batch of tasks, every row is treated as new.
             return HeldOutErrors(sets, _NO_DIGESTS)
         sets[REPEATED_FEATURES] = any_row.only(is_repeated)
         return HeldOutErrors(sets, repeated)
@@ -128,10 +144,11 @@ class HeldOutErrors:
     def with_categories(
         self, indicators: list[slice], effects: np.ndarray, is_known: np.ndarray
     ) -> "HeldOutErrors":
-        """Tell rows with an unseen category from the other rows with new features.
+        """Add separate sets of errors for rows with an unseen category.
 
-        `effects` (columns of categories, m, outputs) is what each column added to a held-out
-        prediction. `is_known` (m, 1) is whether other rows had all of a row's categories.
+        `effects` has shape (categorical columns, m, outputs), and holds what each column added to
+        each held-out prediction. `is_known` has shape (m, 1), and says whether all of a row's
+        categories also occur in the rows that were fitted.
         """
         if not len(effects):
             return self
@@ -140,7 +157,8 @@ class HeldOutErrors:
             # Errors that stayed in the order of the rows would reveal the categories of each.
             hidden = replace(new, values=new.values + effects[columns].sum(axis=0))
             sets[UNSEEN_CATEGORY + i] = hidden.unordered()
-        # If nearly every row has a category of its own, those rows are all there is to go by.
+        # Rows with new features are calibrated on the rows whose categories were known. If those
+        # are under a quarter of the rows, they are too few, and all rows are used.
         has_weight = new.all_weights() > 0
         if has_weight.sum() / 4 <= (is_known & has_weight).sum() < has_weight.sum():
             sets[NEW_FEATURES] = new.only(is_known)
@@ -151,11 +169,12 @@ class HeldOutErrors:
         return self.sets[ANY_ROW].distribution
 
     def bounds(self, kind: int, below: float, above: float) -> np.ndarray:
-        """Return errors (3, ..., 1, outputs): the low end's, the median and the high end's."""
+        """Return the errors (3, ..., 1, outputs) at the lower bound, median and upper bound."""
 
         def find() -> np.ndarray:
             ends = self._set(kind).bounds(below, above)
-            if kind == REPEATED_FEATURES:  # where repeats are few, rows that are newer stand in
+            # If repeats are too few for a finite bound, use the bound for new features.
+            if kind == REPEATED_FEATURES:
                 ends = np.where(np.isinf(ends), self._set(NEW_FEATURES).bounds(below, above), ends)
             median = self.distribution.quantiles(np.array([0.5]))[..., 0]
             return np.stack([ends[0], median, ends[1]])
@@ -163,9 +182,13 @@ class HeldOutErrors:
         return self._bounds.recall((kind, below, above), find)
 
     def merge(self, later: "HeldOutErrors", counts: tuple[int, int], size: int) -> "HeldOutErrors":
-        """Keep `size` errors of each kind, in proportion to the counts of rows they stand for."""
+        """Merge with the errors of later rows, keeping at most `size` errors of each kind.
+
+        `counts` holds the numbers of earlier and later rows. Each side contributes errors in
+        proportion to its count.
+        """
         random = np.random.default_rng(sum(counts))
-        # Rounded at random, so that small parts get their share in the long run.
+        # Round at random, so that small batches get their share on average.
         n_later = int(min(size / sum(counts), 1) * counts[1] + random.random())
         sets = {}
         for kind in sorted({*self.sets, *later.sets}):
@@ -200,7 +223,7 @@ class HeldOutErrors:
 
 
 def _tempered(weights: np.ndarray) -> np.ndarray:
-    """Limit the say of each task's heaviest rows. `weights` is (..., m, 1), and at most 1."""
+    """Limit the influence of each task's heaviest rows. `weights` is (..., m, 1), and at most 1."""
     weights = weights.copy()
     for task in weights.reshape(-1, weights.shape[-2]):
         task[task > 0] = tempered(task[task > 0])

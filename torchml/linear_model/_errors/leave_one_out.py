@@ -1,8 +1,8 @@
-"""The errors of sampled rows had they been left out, from the factor of the fit to all rows.
+"""Leave-one-out errors of sampled rows, computed from the factorisation of the full fit.
 
-Leaving out a row of weight v and leverage h turns its residual into e = r / (1 - h), and takes
-v e (XᵀX + penalty)⁻¹ x off the coefficients. Rows with equal features act as one row, of their
-total weight and mean target.
+Leaving out a row x of weight v and leverage h turns its residual r into e = r / (1 - h), and
+subtracts v e (XᵀX + penalty)⁻¹ x from the coefficients. Rows with equal features can be left out
+together, because they act as one row with their total weight and their mean target.
 """
 
 import numpy as np
@@ -22,8 +22,9 @@ from torchml.linear_model._solvers.rows import Rows
 from torchml.linear_model._solvers.solution import Solution, join_outputs
 from torchml.linear_model._solvers.summary import Summary
 
-_INTERPOLATED = 1e-6  # of 1 - h
-_HEAVY_DECADES = 3  # above the geometric mean of the weights
+_INTERPOLATED = 1e-6  # The fit is taken to pass through a row if 1 - h is below this.
+# A row is heavy if its weight is this many powers of ten above the geometric mean weight.
+_HEAVY_DECADES = 3
 
 
 def leave_one_out(
@@ -33,7 +34,10 @@ def leave_one_out(
     alpha: Array,
     indicators: list[slice],
 ) -> HeldOutErrors:
-    """Measure each kind's errors. `indicators` are those of each column of categories."""
+    """Return the leave-one-out errors for each kind of row.
+
+    `indicators` holds the slice of the design matrix for each categorical column.
+    """
     rows = sample.rows
     fits = [_LeftOut(sample, summary, solution, alpha) for solution in solutions]
 
@@ -50,7 +54,8 @@ def leave_one_out(
     if not indicators:
         return errors
     effects = [fit.effects(pooled, indicators) for fit in fits]
-    # The weight of each category, which is the sum of its indicator, and of its squares.
+    # A category's total weight is the weighted sum of its indicator. The indicator is 0 or 1, so
+    # that is also its weighted sum of squares.
     totals = summary.total * summary.x_mean.value if summary.centred else summary.norms() ** 2
     own = pooled.all_weights() * (1 + 1e-9)
     is_alone = [(rows.X[:, c] * (totals[:, c] <= own)).any(axis=1) for c in indicators]
@@ -73,7 +78,11 @@ class _LeftOut:
             self.whitened = own_rows / nonzero(self.rows.all_weights()) ** 0.5
 
     def errors(self, left_out: Rows) -> Array:
-        """Return the errors when each row takes this weight and mean target with it."""
+        """Return each sampled row's error when it is left out.
+
+        `left_out` gives the weight and the mean target that are removed with each row. These are
+        the row's own, or those of the row and its repeats together.
+        """
         if self.solution.root is None:
             return self._errors_by_kernel(left_out)
         summary, solution, whitened = self.summary, self.solution, self.whitened
@@ -83,11 +92,13 @@ class _LeftOut:
         errors, is_interpolated = residuals[..., solution.outputs] / slack, slack < _INTERPOLATED
         if not is_interpolated.any():
             return errors
-        # Where the fit passes through a row, that is 0 / 0. This is its limit as alpha goes to 0.
+        # Where the fit passes through a row, r / (1 - h) is 0 / 0. Use its limit as alpha goes to
+        # 0.
         influence = whitened @ solution.root.mT * solution.scales
         limit = influence @ (solution.coef * solution.scales.mT)
         limit = limit / (weights * row_squares(influence))
-        # A row that draws the fit to itself by its weight has no such limit.
+        # The limit does not apply if the fit passes through a row only because the row is very
+        # heavy. The error of such a row is unknown.
         where = namespace(errors).where
         return where(is_interpolated, where(self._is_heavy(), np.nan, limit), errors)
 
@@ -98,7 +109,7 @@ class _LeftOut:
         return logs > usual + _HEAVY_DECADES
 
     def _errors_by_kernel(self, left_out: Rows) -> Array:
-        """Divide r / alpha by (1 - h) / alpha. The kernel gives both without cancelling."""
+        """Divide r / alpha by (1 - h) / alpha. The kernel gives both without cancellation."""
         solution, own = self.solution, nonzero(self.rows.all_weights())
         alpha = nonzero(self.alpha[..., solution.outputs][..., :1])
         residuals = self.whitened @ (solution.kernel_root.mT @ self.summary.right)
@@ -108,7 +119,10 @@ class _LeftOut:
         return residuals[..., solution.outputs] / slack
 
     def effects(self, left_out: Rows, indicators: list[slice]) -> Array:
-        """Return (sets, rows, outputs): what each set of indicators adds to those predictions."""
+        """Return what each categorical column adds to each leave-one-out prediction.
+
+        The result has shape (categorical columns, rows, outputs).
+        """
         basis, steps = self._basis(), left_out.all_weights() * self.errors(left_out)
         effects = []
         for columns in indicators:

@@ -1,4 +1,4 @@
-"""Errors on folds, for clusters and for solvers that have no factor to leave one row out of."""
+"""Cross-validated errors, used with clusters and with solvers that leave no factorisation."""
 
 import math
 from collections.abc import Callable
@@ -16,11 +16,13 @@ from torchml.linear_model._solvers.rows import Rows
 # Fits some rows, and returns the coefficients and the intercept.
 Refit = Callable[[Rows], tuple[Array, Array]]
 
-_N_FOLDS = 10  # With as many columns as half the rows, a fit to four fifths is already far worse.
+# Five folds are too few: if there are half as many columns as rows, a fit to four fifths of the
+# rows is already far worse than the full fit.
+_N_FOLDS = 10
 
 
 def fold_masks(rows: Rows, labels: np.ndarray | None, enough: int) -> list[Array]:
-    """Mark the rows (..., n, 1) of one fold after another, until they hold enough units.
+    """Return a mask (..., n, 1) for each of as many folds as it takes to hold out `enough` units.
 
     A unit is a row, or all the rows that share a label.
     """
@@ -38,14 +40,14 @@ def fold_masks(rows: Rows, labels: np.ndarray | None, enough: int) -> list[Array
 def errors_of_clusters(
     rows: Rows, clusters: np.ndarray, refit: Refit, indicators: list[slice]
 ) -> HeldOutErrors:
-    """Hold out whole clusters. A row of a new cluster is new whatever its features."""
+    """Hold out whole clusters. Repeats need no handling, since a row of a new cluster is new."""
     found = _measure(rows, clusters, refit, indicators)
     errors = found.errors.in_clusters(clusters[to_numpy(found.positions)[:, 0]])
     return HeldOutErrors.of(errors).with_categories(indicators, found.effects, found.is_known)
 
 
 def errors_of_rows(rows: Rows, refit: Refit, indicators: list[slice]) -> HeldOutErrors:
-    """Hold out random rows and, if some are repeats, also all the rows that share features."""
+    """Hold out random rows. If rows repeat, also measure with identical rows held out together."""
     found = _measure(rows, None, refit, indicators)
     errors, sample = HeldOutErrors.of(found.errors), rows.at(found.positions)
     repeats = Repeats.of(rows) if may_matter(rows, sample) else None

@@ -1,4 +1,8 @@
-"""Find the rows that share their features, which a row with new features has no help from."""
+"""Find rows with identical features.
+
+A held-out row is easier to predict if its repeats stay in the fit. A row with new features has no
+such help, so its errors are measured separately.
+"""
 
 import math
 from functools import lru_cache
@@ -18,14 +22,14 @@ _TASK_SALT = np.uint64(0x9E3779B97F4A7C15)
 def most_distinct_rows(width: int) -> int:
     """Return the number of distinct rows beyond which repeats no longer matter.
 
-    The leverages of all rows add up to at most d. Among over 100 d distinct ones, leaving out a
-    row's repeats with it changes its error by under 1% on average.
+    The leverages of all rows add up to at most d. With more than 100 d distinct rows, leaving out a
+    row's repeats together with it changes its error by under 1% on average.
     """
     return max(100 * width, 2000)
 
 
 def hash_features(X: Array) -> np.ndarray:
-    """Return a digest (..., n) of each row's features. No two tasks share one."""
+    """Return a hash (..., n) of each row's features. The hash also depends on the row's task."""
     *tasks, count, width = X.shape
     if isinstance(X, torch.Tensor):
         X = to_numpy(X if X.dtype == torch.float32 else X.double()).reshape(-1, width)
@@ -34,11 +38,12 @@ def hash_features(X: Array) -> np.ndarray:
 
 
 def may_matter(rows: Rows, sample: Rows) -> bool:
-    """Whether there may be repeats that matter. Hashing all rows would cost far more than this."""
+    """Test cheaply whether there may be repeats that matter, to avoid hashing all the rows."""
     limit = most_distinct_rows(rows.X.shape[-1])
     if rows.X.shape[-2] <= limit:
         return _count_ties(rows) > 0
-    # With `limit` distinct rows that each occur twice, so many sampled ones hold about 16 ties.
+    # If there are at most `limit` distinct rows and each occurs at least twice, a sample of this
+    # size is expected to hold about 16 ties or more.
     some = sample.part(slice(None, None, max(sample.X.shape[-2] // int(8 * limit**0.5), 1)))
     return _count_ties(some) > some.X.shape[-2] ** 2 / (16 * limit)
 
@@ -47,11 +52,12 @@ class Repeats(NamedTuple):
     """For each distinct row of features, totals over the rows of positive weight that have it."""
 
     digests: np.ndarray  # sorted
-    totals: np.ndarray  # (digests, 2 + outputs): of 1, the weight, and the weight times y
+    # (digests, 2 + outputs): the count, the sum of weights, the sums of weight times y
+    totals: np.ndarray
 
     @classmethod
     def of(cls, rows: Rows) -> "Repeats | None":
-        """Return None if there are too many distinct rows for repeats to matter."""
+        """Total the rows by their features, or return None if there are too many distinct rows."""
         weights, y = to_numpy(rows.all_weights()), to_numpy(rows.y)
         terms = np.concatenate([np.ones_like(weights), weights, weights * y], axis=-1)
         digests, kept = hash_features(rows.X).ravel(), np.flatnonzero(weights)
@@ -80,9 +86,9 @@ class Repeats(NamedTuple):
         return self.digests[self.totals[:, 0] > 1]
 
     def pooled(self, rows: Rows) -> tuple[Rows, np.ndarray]:
-        """Give each of some rows the mean y and total weight of all with its features.
+        """Give each row the mean y and total weight of all the training rows with its features.
 
-        Also return which of them, as (..., n, 1), have repeats.
+        Also return a mask (..., n, 1) of the rows that have repeats.
         """
         places, is_listed = look_up(self.digests, hash_features(rows.X))
         totals = self.totals[places]
@@ -93,15 +99,18 @@ class Repeats(NamedTuple):
 
 
 def look_up(listed: np.ndarray, digests: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the places of digests among some sorted ones, and whether each is there."""
+    """Return the positions of `digests` in the sorted array `listed`, and whether each is there."""
     places = np.minimum(listed.searchsorted(digests), len(listed) - 1)
     return places, listed[places] == digests
 
 
 def _count_ties(rows: Rows) -> float:
-    """Count, for the mean task, the rows whose projection on one direction equals another's."""
+    """Count the rows whose projection on a fixed direction equals that of another row.
+
+    Identical rows always tie in this way. For a batch, the result is the mean over the tasks.
+    """
     X, direction = rows.X, _direction(rows.X.shape[-1])
-    # Not by BLAS, whose rounding of a row depends on where the row stands.
+    # Avoid BLAS, whose rounding depends on a row's position and could separate identical rows.
     if isinstance(X, torch.Tensor):
         keys = to_numpy((X * convert(direction, X)).sum(-1))
     else:

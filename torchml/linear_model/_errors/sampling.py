@@ -10,12 +10,18 @@ from torchml.linear_model._solvers.rows import Rows
 
 
 def sample_size(width: int) -> int:
-    """A sampled row costs twice what it does in the fit, so fewer are kept of wide data."""
+    """Return how many rows to sample.
+
+    Measuring a row's error costs twice as much as fitting the row, so wide data get fewer.
+    """
     return 2000 if width <= 128 else 1000 if width <= 512 else 500
 
 
 class SampledRows(NamedTuple):
-    """The rows of lowest random priority among `n_rows`, and the repeats among all of those."""
+    """A random sample of `n_rows` rows, with the repeats that were found among all `n_rows`.
+
+    Each row draws a random priority and the lowest are kept, so two samples can be merged.
+    """
 
     rows: Rows
     positions: Array  # (..., m, 1); None once samples are merged
@@ -27,7 +33,11 @@ class SampledRows(NamedTuple):
     def draw(
         cls, rows: Rows, seed: int = 0, borrow: bool = False, is_part: bool = False
     ) -> "SampledRows":
-        """Copy some rows, unless all are taken and may be borrowed. Seeds must differ to merge."""
+        """Draw a sample of the rows.
+
+        The sample is a copy, except that with `borrow` a sample of all the rows may share X.
+        Samples that will be merged must be drawn with different seeds.
+        """
         count, width = rows.X.shape[-2:]
         positions, priorities = draw_positions(rows, seed)
         if positions.shape[-2] < count:
@@ -55,7 +65,7 @@ class SampledRows(NamedTuple):
         )
 
     def _known_repeats(self) -> Repeats | None:
-        """Return the totals over all rows, which the sample can give if it holds them all."""
+        """Return the repeats among all rows, computing them if the sample holds every row."""
         if self.repeats is None and self.rows.y.shape[-2] == self.n_rows:
             return Repeats.of(self.rows)
         return self.repeats

@@ -11,7 +11,7 @@
 X is (..., n, d), y (..., n, outputs), alpha (..., 1, 1) and scales (..., 1, d). They are all NumPy
 arrays or all tensors, whose leading axes are tasks.
 
-The first four know nothing of intercepts or weights. `summary.py` centres and weights the rows,
-and compresses them to at most d. `direct.py` hands them to the quickest of the four that is
-accurate, and `refinement.py` recovers the digits that it lost.
+The first four solvers do not handle intercepts or weights. `summary.py` centres and weights the
+rows for them, and compresses the rows to at most d. `direct.py` passes that summary to the fastest
+of the four that is accurate, and `refinement.py` recovers the precision that the solver lost.
 """

@@ -1,8 +1,8 @@
 """Linear algebra that reads the same on NumPy arrays and on tensors, with any leading axes.
 
-One task on the CPU is solved in NumPy alone: it has a symmetric matrix product and little overhead,
-and the thread pools of NumPy, SciPy and torch slow each other down when their calls alternate.
-Batches and other devices are solved in torch.
+A single task on the CPU is solved in NumPy alone. NumPy has a symmetric matrix product and little
+overhead, and the thread pools of NumPy, SciPy and torch slow each other down when their calls
+alternate. Batches, and tensors on other devices, are solved in torch.
 """
 
 from typing import Any, TypeAlias
@@ -117,7 +117,8 @@ def invert_triangle(upper: Array) -> Array:
         return torch.linalg.solve_triangular(upper, identity, upper=True)
     if size <= _SMALL_TRIANGLE:
         return np.linalg.inv(upper)
-    # NumPy has no triangular solver; by halves, nearly all the work is matrix products.
+    # NumPy has no triangular solver. Inverting the two halves recursively turns nearly all the work
+    # into matrix products.
     top, bottom = slice(size // 2), slice(size // 2, size)
     inverse = np.zeros((size, size))
     inverse[top, top] = invert_triangle(upper[top, top])

@@ -13,7 +13,9 @@ from torchml.linear_model._solvers.solution import Solution, inverse_root
 def solve_cholesky(
     xx: Array, xy: Array, alpha: Array, scales: Array, max_condition: float, cancelled: Array = 0.0
 ) -> Solution | None:
-    """Solve (XᵀX + alpha scales²) w = Xᵀy. It is off by about its condition times 1e-16.
+    """Solve (XᵀX + alpha scales²) w = Xᵀy.
+
+    The relative error is about 1e-16 times the condition number.
 
     Parameters
     ----------
@@ -22,9 +24,10 @@ def solve_cholesky(
     alpha, scales : arrays (..., 1, 1) and (..., 1, d)
         The penalty is alpha ‖scales * w‖².
     max_condition : float
-        Beyond this condition, or if the sums are not finite, the result is None.
+        The result is None if the condition number exceeds this, or if the sums are not finite.
     cancelled : array (..., 1, d)
-        What centring took off the diagonal of XᵀX after it was summed. That cost digits too.
+        The amount that centring subtracted from the diagonal of XᵀX after it was summed. The
+        subtraction loses precision, so it counts towards the condition number.
     """
     matrix = plus_diagonal(xx, (alpha**0.5 * scales) ** 2)
     found = inverse_root(cholesky(matrix), diagonal(matrix) + cancelled, max_condition)

@@ -7,7 +7,8 @@ from torchml.linear_model._solvers.algebra import Array, namespace, nonzero
 from torchml.linear_model._solvers.design import Design
 from torchml.linear_model._solvers.solution import Solution
 
-_FLATTEST = 1e-9  # Along a direction of less curvature, rounding errors decide the solution.
+# Along a direction with less curvature than this, rounding errors decide the solution.
+_FLATTEST = 1e-9
 
 
 def solve_conjugate_gradients(
@@ -37,7 +38,7 @@ def solve_conjugate_gradients(
     squared_scales = nonzero(design.squares) if normalize else 1 + 0 * design.squares
     penalty = alpha * squared_scales
     diagonal = nonzero(design.squares + penalty)
-    # Without a penalty, any other preconditioner would lead away from the smallest solution.
+    # Without a penalty, any other preconditioner would not lead to the solution of least norm.
     preconditioner = namespace(y).where(alpha > 0, diagonal, squared_scales)
 
     def multiply(coef: Array) -> Array:
@@ -56,7 +57,10 @@ def _iterate(
     tolerance: float,
     target: Array,
 ) -> Array:
-    """Solve for every column of `target` at once; progress is judged on a unit diagonal."""
+    """Solve for every column of `target` at once.
+
+    Convergence is measured with the equations scaled to a unit diagonal.
+    """
 
     def dot(a: Array, b: Array) -> Array:
         return (a * b).sum(axis=-2, keepdims=True)

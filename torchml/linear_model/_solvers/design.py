@@ -9,7 +9,7 @@ from torchml.linear_model._solvers.algebra import Array, as_float64, nonzero, ta
 
 
 class Design:
-    """X less its weighted column means, or X itself without an intercept."""
+    """X minus its weighted column means, or X itself if there is no intercept."""
 
     def __init__(self, X: Array, weights: Array, centred: bool) -> None:
         self.weights, self.centred = weights, centred
@@ -26,7 +26,7 @@ class Design:
         return Design(self._X.detach(), self.weights.detach(), self.centred)
 
     def centre(self, matrix: Array) -> tuple[Array, Array]:
-        """Return a dense matrix less its means, and the means."""
+        """Return a dense matrix minus its weighted column means, and those means."""
         if not self.centred:
             return matrix, 0 * matrix[..., :1, :]
         origin = take(matrix, self.weights.argmax(-2)[..., None], -2)
@@ -51,4 +51,5 @@ class Design:
         if not self._sparse:
             return raw
         squares = raw - self.weights.sum() * self.mean.mT**2
-        return squares * (squares > 1e-14 * raw)  # All that is left of a constant is rounding.
+        # A constant column leaves only rounding error here, which is set to zero.
+        return squares * (squares > 1e-14 * raw)

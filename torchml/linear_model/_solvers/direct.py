@@ -20,11 +20,12 @@ from torchml.linear_model._solvers.summary import (
 )
 from torchml.linear_model._solvers.svd import solve_svd
 
-# The conditions up to which a Cholesky solution stands as it is, and up to which it is worth
-# refining rather than starting again by QR.
+# A Cholesky solution is accepted as it is up to the condition number _TRUSTED. Up to _REFINABLE, it
+# is refined. Beyond that, "auto" starts again with QR.
 _TRUSTED = 1e6
 _REFINABLE = {"auto": 1e8, "cholesky": 1e12}
-# Where another pass costs next to nothing, or squares must serve any alpha, the bar is higher.
+# A stricter limit applies if the data are so small that refining costs almost nothing, or if a
+# summary of XᵀX must be accurate for every alpha.
 _EXACT = 1e3
 _FEW_VALUES = 2**14
 _WORTH_BORROWING = 2**18
@@ -37,11 +38,12 @@ class Settings(NamedTuple):
 
 
 def summarise(rows: Rows, settings: Settings) -> Summary:
-    """Return the quickest summary that may do; `factorise` replaces it if it does not."""
+    """Return the cheapest summary that may be accurate enough. If not, `factorise` replaces it."""
     if settings.solver in _REFINABLE:
         if not rows.is_wide:
             squares = summarise_squares(rows, settings.fit_intercept)
-            # To normalize, a norm of zero must not be one whose square underflowed.
+            # Normalising divides by the column norms, and the square of a tiny norm may have
+            # underflowed to zero.
             if not (settings.normalize and (squares.norms() < 1e-140).any()):
                 return squares
         elif not settings.normalize and math.prod(rows.X.shape) > _WORTH_BORROWING:
@@ -50,7 +52,7 @@ def summarise(rows: Rows, settings: Settings) -> Summary:
 
 
 def summarise_for_any_alpha(rows: Rows, fit_intercept: bool) -> Summary:
-    """Summarise rows that cannot be read again, so that every alpha and solver has its digits."""
+    """Summarise rows that cannot be read again, precisely enough for every alpha and solver."""
     if not rows.is_wide:
         squares = summarise_squares(rows, fit_intercept)
         if _by_cholesky(squares, 0 * squares.total, squares.scales(False), _EXACT):
@@ -59,7 +61,10 @@ def summarise_for_any_alpha(rows: Rows, fit_intercept: bool) -> Summary:
 
 
 def has_digits_for(summary: Summary, alpha: Array, normalize: bool) -> bool:
-    """Whether a summary can serve this alpha: squares may have been judged at a larger one."""
+    """Whether the summary is precise enough for this alpha.
+
+    A summary that holds XᵀX may have been accepted at a larger alpha, which needs less precision.
+    """
     if not summary.squared:
         return True
     least = namespace(alpha).amin(alpha, axis=-1, keepdims=True)
@@ -69,10 +74,10 @@ def has_digits_for(summary: Summary, alpha: Array, normalize: bool) -> bool:
 def solve_directly(
     summary: Summary, alpha: Array, settings: Settings, rows: Rows | None = None
 ) -> tuple[list[Solution], Summary]:
-    """Return a solution for each set of outputs that share an alpha, and the summary that served.
+    """Return a solution for each set of outputs that share an alpha, and the summary used.
 
-    `alpha` is (..., 1, 1 or outputs). With the `rows` at hand, ill-conditioned solutions are
-    refined and wide ones come quicker.
+    `alpha` is (..., 1, 1 or outputs). If `rows` is given, ill-conditioned solutions are refined,
+    and wide problems can use the faster kernel solver.
     """
     solutions = []
     for outputs in _outputs_by_alpha(alpha):
@@ -91,7 +96,7 @@ def solve_directly(
 def factorise(
     summary: Summary, alpha: Array, settings: Settings, rows: Rows | None
 ) -> tuple[Solution, Summary]:
-    """Solve all outputs at one alpha. Also return the summary, which may have been made anew."""
+    """Solve all outputs at one alpha. Also return the summary, which may have been rebuilt."""
     solver, scales, is_wide = settings.solver, summary.scales(settings.normalize), summary.is_wide
     solution = None
     if solver in _REFINABLE and (not is_wide or (rows is None and solver == "cholesky")):

@@ -1,4 +1,4 @@
-"""Ridge for wide X, through the n x n equations of its rows."""
+"""Ridge for wide X, by the n x n dual equations, which have one unknown for each row."""
 
 from torchml.linear_model._solvers.algebra import (
     Array,
@@ -22,14 +22,15 @@ def solve_kernel(
     Parameters
     ----------
     X, y : arrays (..., n, d) and (..., n, outputs)
-        y is centred if there is an intercept. X need only be roughly so.
+        If there is an intercept, y must be centred, but X need only be roughly centred.
     alpha : array (..., 1, 1 or n)
-        A row of zeros, which is padding, may have any positive alpha of its own.
+        The penalty. A padding row, which is all zeros, may have any positive alpha of its own.
     scales : array (..., 1, d)
         The penalty is alpha ‖scales * w‖².
     null : array (..., n, 1)
-        The unit vector that centring takes out of the rows, or zeros. y has no part along it, so
-        the matrix can be filled in there, which makes it regular and leaves c as it is.
+        The unit vector along which centring makes AAᵀ singular, or zeros without an intercept. y is
+        orthogonal to it, so adding a multiple of null nullᵀ makes the matrix invertible without
+        changing c.
     solver : {"auto", "cholesky", "qr"}
         QR factorises without forming AAᵀ. If the equations are too ill conditioned for the
         solver, the result is None.
@@ -57,12 +58,12 @@ def solve_kernel(
 
 
 def to_coefficients(c: Array, X: Array, scales: Array) -> Array:
-    """Turn weights (..., n, k) of the rows into weights (..., d, k) of the columns."""
+    """Turn dual coefficients (..., n, k) of the rows into coefficients (..., d, k) of X."""
     return X.mT @ c / scales.mT / scales.mT
 
 
 def null_vector(weights: Array, centred: bool) -> Array:
-    """Return the unit vector that centring takes out of rows with these weights, or zeros."""
+    """Return the unit vector orthogonal to all centred, weighted columns; zeros if not centred."""
     return (weights / nonzero(weights.sum(axis=-2, keepdims=True))) ** 0.5 * centred
 
 
@@ -71,5 +72,5 @@ def project_out(null: Array, matrix: Array) -> Array:
 
 
 def _filler(null: Array, squares: Array) -> Array:
-    """Return a column along `null` that is about as long as a row."""
+    """Return a multiple of `null` whose norm is about that of a typical row."""
     return null * nonzero(squares.mean(axis=-1, keepdims=True)) ** 0.5

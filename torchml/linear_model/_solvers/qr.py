@@ -17,8 +17,8 @@ _MAX_CONDITION = 1e24
 def solve_qr(X: Array, y: Array, alpha: Array, scales: Array) -> Solution | None:
     """Minimise ‖Xw - y‖² + alpha ‖scales * w‖², or return None if the columns are dependent.
 
-    Nothing is squared, so it loses half as many digits as Cholesky. Q is never formed: the
-    triangle of [X, y] holds both R and Qᵀy.
+    XᵀX is not formed, so this loses half as many digits as Cholesky does. Q is not formed either,
+    because the triangular factor of [X, y] holds both R and Qᵀy.
     """
     matrix, target, norms = with_penalty_rows(X, y, alpha, scales)
     width = matrix.shape[-1]

@@ -1,8 +1,9 @@
 """Iterative refinement, with residuals taken to about 22 digits.
 
-Residuals rounded to float64 would leave an error of the condition times their own size. Here each
-factor of a product is split into a short head and a tail. Products of heads, and their sums, are
-exact in float64; the rest is a millionth as large, and so is its rounding error.
+Residuals rounded to float64 would leave an error in the solution that grows with the condition
+number and with their own size. Here each factor of a product is split into a head, which holds its
+leading bits, and a tail. Products of heads, and their sums, are exact in float64. The remaining
+terms are a millionth as large, and so are their rounding errors.
 """
 
 from functools import reduce
@@ -13,7 +14,7 @@ from torchml.linear_model._solvers.rows import Rows
 from torchml.linear_model._solvers.solution import Solution
 from torchml.linear_model._solvers.summary import Summary
 
-_HEAD_BITS = 19  # Two heads and a sum of 2**14 terms fit in 53 bits.
+_HEAD_BITS = 19  # A sum of 2**14 products of two heads fits in the 53 bits of a float64.
 _EXACT_TERMS = 2**14
 _MAX_STEPS = 6
 _SETTLED = 1e-7  # A step this small leaves an error of about its square.
@@ -40,7 +41,8 @@ def refine(rows: Rows, summary: Summary, solution: Solution, alpha: Array) -> tu
         rise = drift / summary.total - offset @ step
         intercept = _less_product(level, origin / grid, coef * grid.mT) + (rise - origin @ step)
         coef, level = coef + step, level + rise
-        # A step counts once the next has come out smaller, or if it leaves nothing to correct.
+        # Accept a step only once the next step has turned out smaller, or if it is so small that
+        # nothing is left to correct.
         best, candidate, last_size = candidate, (coef, intercept), size
         if size < _SETTLED**2 or (size < _SETTLED and solution.condition < 1 / _SETTLED):
             return candidate
@@ -88,7 +90,7 @@ def _with_sum(residual: Array, products: Array) -> Array:
 
 
 def _grid(peaks: Array) -> Array:
-    """Return the powers of two whose multiples are the heads of numbers up to `peaks`."""
+    """Return the power of two to whose multiples numbers up to `peaks` are rounded as heads."""
     peaks = nonzero(peaks)
     return peaks / namespace(peaks).frexp(peaks)[0] / 2**_HEAD_BITS
 

@@ -34,13 +34,16 @@ class Rows(NamedTuple):
         return full(self.y, (*self.y.shape[:-1], 1), 1.0) if self.weights is None else self.weights
 
     def part(self, span: slice) -> "Rows":
-        """Return a run of rows, dense and in float64."""
+        """Return consecutive rows, dense and in float64."""
         X = self.X[span].toarray() if self.is_sparse else self.X[..., span, :]
         weights = None if self.weights is None else self.weights[..., span, :]
         return Rows(as_float64(X), as_float64(self.y[..., span, :]), weights)
 
     def chunks(self, views: bool = False) -> Iterator["Rows"]:
-        """Yield runs of rows; longer ones if the caller will only look at them."""
+        """Yield chunks of consecutive rows.
+
+        `views` says that the caller will not copy the chunks, so they can be longer.
+        """
         count, width = self.X.shape[-2:]
         # A chunk is several times taller than wide, or the d x d work per chunk would dominate.
         step = max(CHUNK_VALUES // (width + self.y.shape[-1]), 4 * width)
@@ -59,7 +62,10 @@ class Rows(NamedTuple):
 
 
 def require_finite(X: Array) -> None:
-    """Scan X. This is only needed once a sum over it has come out NaN or infinite."""
+    """Raise NotFiniteError if X holds NaN or infinity.
+
+    This scans all of X, so it is usually called only after a sum over X was not finite.
+    """
     if sparse.issparse(X):
         bad = X.indices[~np.isfinite(X.data)]
     elif isinstance(X, torch.Tensor) and X.is_sparse:

@@ -13,11 +13,12 @@ from torchml.linear_model._solvers.algebra import (
     row_squares,
 )
 
-_SMALLEST_PIVOT = 1e-140  # The sum of squares behind a smaller one has lost terms to underflow.
+# A smaller pivot comes from a sum of squares that has lost terms to underflow.
+_SMALLEST_PIVOT = 1e-140
 
 
 class Solution(NamedTuple):
-    """Coefficients, and the inverse that gave them, which errors and gradients need too.
+    """The coefficients, with the inverse matrix that held-out errors and gradients also need.
 
     `root @ root.T` inverts XᵀX + alpha scales², and `coef` is `root @ rotated`.
     `kernel_root` does the same for the n x n matrix (X / scales)(X / scales)ᵀ + alpha I.
@@ -28,16 +29,17 @@ class Solution(NamedTuple):
     root: Array = None
     rotated: Array = None
     kernel_root: Array = None
-    # The largest variance inflation: the factor by which rounding errors grow in the solution.
+    # The largest variance inflation factor. Rounding errors grow by about this factor in the
+    # solution.
     condition: float = float("inf")
     singular: bool = False  # If so, the inverse is a pseudo-inverse.
     iterate: Callable[[Array], Array] | None = None  # applies the inverse where there is no root
     intercept: Array = None  # (..., 1, outputs)
-    outputs: slice | list[int] = slice(None)  # the columns of y that it is for
+    outputs: slice | list[int] = slice(None)  # the columns of y that this solution covers
 
     @property
     def inverts_kernel(self) -> bool:
-        """Whether `apply_inverse` is that of the n x n matrix."""
+        """Whether `apply_inverse` inverts the n x n kernel matrix rather than the d x d matrix."""
         return self.kernel_root is not None and not self.singular
 
     def apply_inverse(self, values: Array) -> Array:
@@ -48,7 +50,7 @@ class Solution(NamedTuple):
 
 
 def inverse_root(upper: Array, squares: Array, max_condition: float) -> tuple[Array, float] | None:
-    """Return the inverse of a triangular factor and its condition, unless that is too large.
+    """Return the inverse of a triangular factor and its condition, or None if ill conditioned.
 
     `squares` is the diagonal of the matrix that was factorised.
     """

@@ -24,7 +24,7 @@ _ORIGIN_ROWS = 32
 
 
 class Mean(NamedTuple):
-    """Column means in two parts, so that differences of large means keep their digits."""
+    """Column means stored as origin + offset, so that differences of large means stay precise."""
 
     origin: Array
     offset: Array
@@ -34,7 +34,7 @@ class Mean(NamedTuple):
         return self.origin + self.offset
 
     def rounded(self) -> "Mean":
-        """Return the same means, as their nearest floats and what is left."""
+        """Return the same means, with the nearest float as origin and the remainder as offset."""
         return Mean(*two_sum(self.origin, self.offset))
 
     def centre(self, matrix: Array) -> Array:
@@ -47,11 +47,11 @@ class Mean(NamedTuple):
 
 
 class Summary(NamedTuple):
-    """A problem ‖Aw - b‖² that differs by a constant from that of the centred, weighted rows.
+    """A small problem ‖Aw - b‖² that equals the loss of the centred, weighted rows plus a constant.
 
-    `left` and `right` are A and b or, if `squared`, AᵀA and Aᵀb, which are quicker to gather and
-    keep half the digits. `total` is the sum of weights. Without an intercept the means are zero.
-    If `borrowed`, A may be the user's own X, and is only roughly centred.
+    `left` and `right` are A and b. If `squared`, they are AᵀA and Aᵀb instead, which are faster to
+    compute but keep only half the digits. `total` is the sum of the weights. Without an intercept,
+    the means are zero. If `borrowed`, A may be the user's own X, and is only roughly centred.
     """
 
     left: Array
@@ -102,7 +102,7 @@ class Summary(NamedTuple):
         return self._replace(left=roots * vectors.mT * norms, right=right, squared=False)
 
     def merge(self, other: "Summary") -> "Summary":
-        """Summarise the rows of both, by orthogonal steps that lose no digits."""
+        """Merge two summaries, using orthogonal transformations so that no precision is lost."""
         xp = namespace(self.left)
         first, second = self.as_root(), other.as_root()
         total = first.total + second.total
@@ -126,9 +126,10 @@ class Summary(NamedTuple):
         return self._replace(left=both[..., :width, :width], right=both[..., :width, width:])
 
     def without_rows(self) -> "Summary":
-        """Return an equivalent summary that tells no more of X than its means and XᵀX do.
+        """Return an equivalent summary that reveals nothing about X beyond its means and XᵀX.
 
-        A wide A is the rows themselves, QR can leave a row as it is, and an origin may be a row.
+        Otherwise a saved summary could expose training rows. A wide A consists of the rows
+        themselves, QR can leave a row unchanged, and the origin of a mean may be a row.
         """
         summary = self._replace(x_mean=self.x_mean.rounded(), y_mean=self.y_mean.rounded())
         if self.squared:
@@ -139,7 +140,7 @@ class Summary(NamedTuple):
 
 
 def _merged_mean(first: Mean, second: Mean, share: Array) -> Mean:
-    """Keep the heavier origin: the other may be that of no rows at all."""
+    """Merge two means, keeping the origin of the heavier one, as the other may have no weight."""
     where, gap, heavier = namespace(share).where, first.gap_to(second), share > 0.5
     return Mean(
         where(heavier, second.origin, first.origin),
@@ -175,7 +176,10 @@ def _centre(rows: Rows, centred: bool) -> Summary:
 
 
 def borrow_rows(rows: Rows, centred: bool) -> Summary:
-    """Let wide rows stand for their summary without a copy; the kernel solver ends the centring."""
+    """Use the rows of a wide X as their own summary, without a copy where possible.
+
+    The rows are only roughly centred here. The kernel solver completes the centring.
+    """
     origin, weights = _origins(rows, centred)[0], rows.all_weights()
     targets = _centre(rows._replace(X=rows.y), centred)
     left = rows.X - origin if origin.any() else rows.X
@@ -185,7 +189,7 @@ def borrow_rows(rows: Rows, centred: bool) -> Summary:
 
 
 def summarise_squares(rows: Rows, centred: bool) -> Summary:
-    """Summarise in one pass of symmetric products. NaN and overflow show in the result."""
+    """Compute XᵀX and Xᵀy in one pass. NaN and overflow are left in the result, not raised."""
     x_origin, y_origin = _origins(rows, centred)
     if rows.is_sparse:
         x_origin = np.zeros_like(x_origin)
@@ -205,7 +209,10 @@ def summarise_squares(rows: Rows, centred: bool) -> Summary:
 
 
 def _origins(rows: Rows, centred: bool) -> list[Array]:
-    """Guess points near the means of X and y; zero where it is near enough, which saves a copy."""
+    """Estimate the means of X and y from a few rows, to subtract before summing.
+
+    A mean that is small compared with its column's spread is left at zero, which can save a copy.
+    """
     count = rows.X.shape[-2]
     some = rows.part(slice(0, count, max(count // _ORIGIN_ROWS, 6)))
     if not centred:

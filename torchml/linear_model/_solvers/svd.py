@@ -14,7 +14,9 @@ from torchml.linear_model._solvers.solution import Solution
 
 
 def solve_svd(X: Array, y: Array, alpha: Array, scales: Array) -> Solution:
-    """Minimise ‖Xw - y‖² + alpha ‖scales * w‖². Of several minima, take the least ‖scales * w‖.
+    """Minimise ‖Xw - y‖² + alpha ‖scales * w‖².
+
+    If there are several minima, return the one with the smallest ‖scales * w‖.
 
     The rank is judged on columns of norm 1, so that a column in small units is not cut off.
     """
@@ -29,7 +31,7 @@ def _solve_tall(X: Array, y: Array, alpha: Array, scales: Array) -> Solution:
     kept = _significant(values, matrix)
     root = right.mT * (kept / nonzero(values[..., None, :])) / norms.mT
     if not kept.all():
-        # Project off the null space in the user's units, in which the norm is to be least.
+        # Project out the null space in the units of scales * w, whose norm is to be smallest.
         null = right.mT * ~kept
         null = null * (abs(null) > _noise(matrix)) * (scales / norms).mT
         basis = xp.linalg.qr(xp.flip(null, (-1,)))[0] * xp.flip(~kept, (-1,))
@@ -43,7 +45,8 @@ def _solve_wide(X: Array, y: Array, alpha: Array, scales: Array) -> Solution:
     xp, matrix = namespace(X), X / scales
     norms = column_norms(_in_range(matrix))
     kept = _significant(xp.linalg.svdvals(matrix / nonzero(norms)), matrix)
-    # With the largest columns first, the reflections spare the digits of the small ones.
+    # With the largest columns first, the SVD's Householder reflections keep the small columns
+    # precise.
     order = xp.argsort(-norms, -1)
     right, values, left = xp.linalg.svd(take(matrix, order, -1).mT, full_matrices=False)
     right, values = take(right, xp.argsort(order, -1).mT, -2), values[..., None, :] * kept
