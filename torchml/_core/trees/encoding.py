@@ -1,4 +1,4 @@
-"""Numbers that stand in for the categories of a column that has too many to split as sets."""
+"""Target statistics that represent a column with too many categories to split into subsets."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,23 +13,28 @@ from torchml._core.trees.forest import Forest
 
 
 def category_slots(codes: np.ndarray) -> np.ndarray:
-    """Return indices into a table by category, whose last row is for missing and unseen ones."""
+    """Return each code's row in a category table. Missing and unseen codes get the last row."""
     return np.fmax(codes, -1).astype(np.intp)
 
 
 class CategoryStatistics(NamedTuple):
-    """What stands in for one feature."""
+    """The statistics that represent the categories of one feature."""
 
     table: np.ndarray  # (categories + 1, statistics)
-    # A store's statistics also tell its region and its size, so trees need not split on those.
-    # For a new store, this forest predicts the statistics from them. It has a row for each row of
-    # the table, without weight where that is to be predicted.
+    # The statistics of a category, such as a store, also capture related features, such as its
+    # region and size, so trees may never split on those. For an unseen category, this forest
+    # predicts the statistics from the other features. It has one training row for each row of
+    # `table`, and a weight of zero marks the rows whose statistics must be predicted.
     imputer: Forest | None = None
 
     def append_to(
         self, X: np.ndarray, feature: int, true_codes: np.ndarray | None = None
     ) -> np.ndarray:
-        """Add the statistics. Trees of the imputer that drew a row's true code are left out."""
+        """Return X with the statistics of this feature appended as columns.
+
+        If categories were hidden, `true_codes` holds the real ones. Each row is then imputed only
+        by the trees that were not fitted on its real category.
+        """
         slots, imputer = category_slots(X[:, feature]), self.imputer
         added = self.table[slots]
         if (
@@ -47,13 +52,17 @@ class CategoryStatistics(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class CategoryEncoding:
-    """The statistics of some features. They follow X's own, and each imputer sees those before."""
+    """The statistics of all encoded features.
+
+    They are appended after the columns of X, one feature at a time, so each imputer can use the
+    statistics that were appended before its own.
+    """
 
     statistics: dict[int, CategoryStatistics]
 
     @cached_property
     def sources(self) -> list[tuple[int, np.ndarray]]:
-        """For each added feature, the feature that it stands for, and its value by category."""
+        """For each added feature, the feature that it encodes and its value for each category."""
         return [(f, column) for f, own in self.statistics.items() for column in own.table.T]
 
     def apply(self, X: Features) -> Features:

@@ -13,7 +13,8 @@ from torchml._core.trees.presort import SortedRows
 from torchml._core.trees.prune import best_first_splits, keep_splits, paying_splits
 from torchml._core.trees.rules import Rules
 
-# The records of some nodes, their category codes, and the tasks that they left.
+# What one call of the grower returns: the records of some nodes, their category codes, and the
+# tasks for the nodes that are still to be grown.
 Batch = dict[str, np.ndarray]
 # Below this many cells a thread costs more than it saves.
 CELLS_PER_THREAD = 2**15
@@ -22,7 +23,10 @@ CELLS_PER_THREAD = 2**15
 def grow(
     sample: SortedRows, rules: Rules, seed: int, poll: Callable[[], None], n_threads: int = 1
 ) -> tuple[Nodes, np.ndarray]:
-    """Grow and prune a tree, leaving `sample` listed leaf by leaf. Return each node's loss too."""
+    """Grow and prune a tree, and return its nodes and the loss of each.
+
+    `sample` is reordered in place, so that the rows of each leaf end up together.
+    """
     size = len(sample.rows)
     n_stored = 0 if sample.stored is None else len(sample.stored) - 1
     root = np.array([(0, n_stored, seed, np.inf, 0, size, 0)], criterion.TASK)
@@ -45,7 +49,8 @@ def grow(
 def _grow_promising(grower: criterion.Grower, root: np.ndarray, max_leaves: int) -> list[Batch]:
     """Grow, a level at a time, every node that best-first growth might reach.
 
-    It reaches splits in order of the least gain on their path, which is their children's priority.
+    Best-first growth reaches splits in descending order of the smallest gain on their path from the
+    root. The grower records that gain as the `priority` of the split's children.
     """
     batches, frontier, best = [], root, np.empty(0)
     for _ in range(max_leaves - 1):

@@ -1,4 +1,4 @@
-"""How much a forest's splits help the rows that their tree did not draw."""
+"""Feature importance, measured by how much each split lowers the loss of out-of-bag rows."""
 
 import numpy as np
 
@@ -11,8 +11,9 @@ MOST_TREES, MOST_ROWS = 32, 5000
 def out_of_bag_gains(forest: Forest, levels: tuple[float, ...] | None) -> np.ndarray:
     """Return each feature's gain on out-of-bag rows, to first order (Li and others, 2019).
 
-    A split moves a row's prediction from the parent's to the child's. The gain is that move times
-    the slope of the row's loss at the parent's, so the splits that fitted noise cancel out.
+    A split moves a row's prediction from the parent's value to the child's. The gain is that move
+    times the negative gradient of the row's loss at the parent's value. Splits that only fitted
+    noise therefore gain nothing on average.
     """
     trees, weights = (
         forest.trees,

@@ -1,4 +1,4 @@
-"""The build of the split search that suits this processor. Every build gives the same bits."""
+"""Import the build of the split search that suits this CPU. All builds give identical results."""
 
 import numpy as np
 

@@ -14,27 +14,32 @@ LEAF = -2
 
 
 def offsets_of(sizes: np.ndarray) -> np.ndarray:
-    """Return where stretches of these sizes start, and where the last one ends."""
+    """Return the start of each consecutive range of these sizes, and then the end of the last."""
     offsets = np.zeros(len(sizes) + 1, np.int64)
     offsets[1:] = sizes
     return offsets.cumsum(out=offsets)
 
 
 def stretches(starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """Return the indices of these stretches, one after the other."""
+    """Return the concatenated indices of the ranges with these starts and sizes."""
     offsets = offsets_of(sizes)
     return np.repeat(starts - offsets[:-1], sizes) + np.arange(offsets[-1])
 
 
 @dataclass(frozen=True, eq=False)
 class Nodes:
-    """A split's left child is the next node, so which nodes are leaves fixes the whole shape."""
+    """The nodes of one or more trees, in depth-first order.
+
+    A split's left child is always the next node, so knowing which nodes are leaves is enough to
+    recover the shape of every tree.
+    """
 
     feature: np.ndarray  # LEAF at a leaf
-    threshold: np.ndarray  # for categories, how many of `codes` are this node's
+    threshold: np.ndarray  # for a categorical split, the number of its entries in `codes`
     missing_left: np.ndarray
     leaf_size: np.ndarray  # 0 at a split
-    codes: np.ndarray  # the categories that go the other way from missing values
+    # for each categorical split, the categories that do not go with missing values
+    codes: np.ndarray
     is_category: np.ndarray  # for each feature
 
     def __len__(self) -> int:
@@ -102,9 +107,11 @@ class Nodes:
     def stand_ins(self, size: int) -> np.ndarray:
         """Return for each leaf the node whose rows it is predicted from.
 
-        That is the lowest node at or above it that has at least `size` rows. For a negative
-        size it is the highest that has at most `-size`, which spares a small leaf that was split
-        off a large node. A last element maps the leaf -1, which leaves a tree out, to itself.
+        For a positive `size`, that is the leaf or its nearest ancestor with at least `size` rows.
+        For a negative `size`, it is the highest ancestor with at most `-size` rows, or else the
+        leaf itself, so a small leaf that was split off a large node keeps its own rows. The result
+        has an extra last element, -1, so that the index -1, which marks a tree that is left out,
+        maps to itself.
         """
         return _predictor.stand_ins(self.parent, self.size, size)
 
@@ -113,7 +120,7 @@ class Nodes:
     ) -> np.ndarray:
         """Return quantiles (nodes, levels) of each node's values, which are listed leaf by leaf.
 
-        Without levels, return (nodes, 1) of their means.
+        If `levels` is None, return the means instead, with shape (nodes, 1).
         """
         if levels is None:
             everything = np.arange(len(self), dtype=np.int32)
@@ -156,7 +163,7 @@ class Nodes:
         return _predictor.list_paths(self.parent, leaves, offsets), offsets
 
     def gains(self, loss: np.ndarray) -> np.ndarray:
-        """Return how much each split lowers the loss; 0 at leaves and for mere rounding."""
+        """Return how much each split lowers the loss, or 0 at leaves and within rounding error."""
         gains = np.zeros(len(self))
         splits = np.flatnonzero(self.feature >= 0)
         gains[splits] = loss[splits] - loss[splits + 1] - loss[self.right[splits]]

@@ -12,15 +12,16 @@ from torchml._core.trees.kernels import criterion
 TOP_BIT = np.uint32(1 << 31)
 # Adjacent columns share cache lines, so a few are read at once, as far as memory allows.
 COLUMNS_AT_ONCE = 4
-FEWEST_TO_COUNT = 2000  # rows; fewer are sorted sooner than a count is set up
+# With fewer rows than this, an ordinary sort is faster than setting up a counting sort.
+FEWEST_TO_COUNT = 2000
 
 
 @dataclass(frozen=True)
 class SortedRows:
-    """The rows of one tree, by rank of the first output. Growing reorders them in place.
+    """The training rows of one tree, sorted by the first output. Growing reorders them in place.
 
-    `_criterion/grow/node.pxi` describes the arrays. Those that are read as lists have spare room at
-    the end, which their partitions need.
+    `_criterion/grow/node.pxi` describes the arrays. `lists`, `stored` and `tags` have spare room at
+    the end, because partitioning writes past their last entry.
     """
 
     X: Features
@@ -42,7 +43,7 @@ class SortedRows:
         self.features["has_ties"][feature] = True
 
     def resample(self, counts: np.ndarray) -> "SortedRows":
-        """Return a copy in which each row of X counts so many times, without sorting again."""
+        """Return a copy in which row i of X counts `counts[i]` times, without sorting again."""
         counts = counts.take(self.rows)
         is_kept = counts > 0
         kept = np.flatnonzero(is_kept)
@@ -56,7 +57,10 @@ class SortedRows:
     def select(
         self, routes: np.ndarray, rows: np.ndarray, y: np.ndarray, weights: np.ndarray | None
     ) -> "SortedRows":
-        """Return a copy of the `rows` that are routed left, with these targets and weights."""
+        """Return a copy that keeps only `rows`, with these targets and weights.
+
+        `routes` holds the new rank of each row that is kept, and has the top bit set for the rest.
+        """
         has_ties = np.zeros(len(self.lists), np.uint8)
         stored = tags = None
         if self.stored is None:
@@ -84,7 +88,7 @@ def presort(
     if weights is not None:
         present = present[weights > 0]
     size, n_outputs = len(present), y.shape[1]
-    # Until y is sorted, a row's place stands in for its rank.
+    # The ranks in y are not known until y is sorted, so this first sort uses row positions instead.
     places = np.arange(size, dtype=np.int32)
     by_target = _empty_lists(1, size)
     _sort_columns(y, range(1), present, places, present, by_target)
@@ -116,12 +120,13 @@ def presort(
 
 
 def _empty_lists(count: int, size: int) -> np.ndarray:
-    # An odd number of cache lines apart, or a small node's lists could all share one cache set.
+    # Space the lists an odd number of cache lines apart. Otherwise a small node's parts of all the
+    # lists could fall in the same cache set and evict each other.
     return np.empty((count, (size // 16 + 2 | 1) * 16), np.uint32)
 
 
 def _column_groups(n_columns: int, n_rows: int, n_threads: int) -> list[range]:
-    """Share the columns out evenly, in groups whose keys are small beside X or fit the cache."""
+    """Split the columns into even groups whose sort keys fit in cache or are far smaller than X."""
     most = max(min(COLUMNS_AT_ONCE, n_columns // (2 * n_threads)), 2**15 // n_rows, 1)
     if n_rows > 2**23:  # keeps each job short enough for Ctrl-C
         most = min(most, 2)
@@ -136,7 +141,7 @@ def _sort_columns(
     rows_by_rank: np.ndarray,
     lists: np.ndarray,
 ) -> list[tuple[int, bool]]:
-    """Fill one list per column. Return each one's distinct count and whether it has gaps."""
+    """Fill one sorted list per column. Return each one's distinct count and whether it has NaN."""
     found: dict[int, Any] = dict.fromkeys(columns)
     if len(present) >= FEWEST_TO_COUNT:
         for column, entries in zip(columns, lists, strict=False):
@@ -152,7 +157,10 @@ def _sort_columns(
 
 
 def _sort_sparse(X: Any, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """List what is not zero in X, whose rows are in order of rank, and describe its features."""
+    """Return the sorted nonzero entries of X and their tags, and fill in `features`.
+
+    The rows of X must already be in order of rank.
+    """
     X.eliminate_zeros()
     cells = X.tocoo()
     order = np.lexsort((cells.data, cells.col))

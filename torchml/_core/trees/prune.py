@@ -1,4 +1,4 @@
-"""Cut a grown tree back: to a number of leaves, or to the splits that pay their cost."""
+"""Prune a grown tree, either to a number of leaves or by cost-complexity pruning."""
 
 import heapq
 from dataclasses import replace
@@ -49,13 +49,15 @@ def paying_splits(nodes: Nodes, loss: np.ndarray, cost: float) -> np.ndarray:
 
 
 def pruning_path(nodes: Nodes, loss: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the rising costs per split at which the tree shrinks, and its loss from each on.
+    """Return the increasing costs per split at which the tree shrinks, and its loss at each.
 
-    A split and those below it that gain more on average fall together, as one block. Each subtree
-    keeps its blocks in a heap, and the smaller heap is poured into the larger.
+    A split is pruned together with those splits below it whose mean gain is higher than its own.
+    They form one block. Each subtree keeps its blocks in a heap, and two subtrees are combined by
+    pushing the smaller heap into the larger.
     """
     gains, right = nodes.gains(loss).tolist(), nodes.right.tolist()
-    heaps: dict[int, list[tuple[float, int]]] = {}  # minus the mean gain, and the splits
+    # Each block is stored as (negated mean gain, number of splits).
+    heaps: dict[int, list[tuple[float, int]]] = {}
     for node in np.flatnonzero(nodes.feature >= 0)[::-1].tolist():
         few, blocks = sorted((heaps.pop(node + 1, []), heaps.pop(right[node], [])), key=len)
         for block in few:

@@ -12,7 +12,10 @@ UNLIMITED = 2**31 - 1
 
 @dataclass(frozen=True)
 class Rules:
-    """`Rules` in `grow/node.pxi`, and what Python needs to prune. Losses are the grower's."""
+    """The fields of the struct `Rules` in `grow/node.pxi`, plus those that Python prunes by.
+
+    Gains and costs are in the grower's units, in which y is multiplied by `scale`.
+    """
 
     pinball: bool
     levels: np.ndarray
@@ -27,8 +30,9 @@ class Rules:
     min_gain: float = 0.0
     max_leaves: int | None = None
     split_cost: float = 0.0
-    ranked: bool = True  # if not, y may be in any order, for the squared error of one output
-    free_only: bool = False  # if not ranked: whether to pass over the constrained features
+    # Whether the rows are sorted by y. Unsorted rows allow only the squared error of one output.
+    ranked: bool = True
+    free_only: bool = False  # whether to skip constrained features; only used if not `ranked`
 
     @classmethod
     def of(
@@ -51,7 +55,7 @@ class Rules:
         )
 
     def reweighed(self, factor: float) -> "Rules":
-        """Return the same rules for a sample with so many times the total weight."""
+        """Return the same rules for a sample whose total weight is `factor` times as large."""
         return replace(
             self,
             min_leaf_weight=self.min_leaf_weight * factor,

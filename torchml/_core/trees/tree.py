@@ -19,19 +19,24 @@ from torchml._core.trees.prune import keep_splits, paying_splits
 
 @dataclass(frozen=True, eq=False)
 class FittedTree(Learner):
-    """Rows are listed leaf by leaf, so every node's rows are one stretch. Places are leaves."""
+    """A single tree, with its training targets.
+
+    The rows are stored leaf by leaf, so the rows of every node are contiguous. The `places` that
+    `locate` returns and other methods take are leaf indices.
+    """
 
     nodes: Nodes
     y: np.ndarray  # (rows, outputs)
     weights: np.ndarray | None
     loss: np.ndarray  # of each node, in the grower's units
-    scale: float  # that the grower put on y
+    scale: float  # the factor by which the grower multiplied y
     directions: np.ndarray  # of each feature's monotonic constraint
     _by_leaf: dict[tuple[int, int], Empirical] = field(default_factory=dict, init=False)
     _tables: Memo = field(default_factory=Memo, init=False)
 
     rows_per_block = 2**14
-    step_drift = 0.1  # one split more or less changes whole leaves
+    # This is large for a tree, because one split more or less changes whole leaves.
+    step_drift = 0.1
 
     @property
     def n_outputs(self) -> int:
@@ -48,7 +53,7 @@ class FittedTree(Learner):
         return bool(self.directions.any())
 
     def pruned(self, cost: float) -> "FittedTree":
-        """Return the tree with only the splits that pay this cost each."""
+        """Return the tree after cost-complexity pruning at this cost per split."""
         keep = paying_splits(self.nodes, self.loss, cost)
         nodes, loss = keep_splits(self.nodes, self.loss, keep)
         return replace(self, nodes=nodes, loss=loss)
@@ -85,7 +90,7 @@ class FittedTree(Learner):
         return self.constrain(np.stack([output.means(nodes) for output in sets], axis=1))
 
     def node_quantiles(self, nodes: np.ndarray, levels: np.ndarray) -> np.ndarray:
-        """Return (nodes, outputs, k) of some nodes' rows, for levels (1, k) or (nodes, k)."""
+        """Return quantiles (nodes, outputs, k) of these nodes, at levels (1, k) or (nodes, k)."""
         # Nodes overlap, so they are taken a few at a time to bound the memory.
         batch = offsets_of(self.nodes.size[nodes])[:-1] // max(len(self.y), 2**20)
         found = np.empty((len(nodes), self.n_outputs, levels.shape[1]))
@@ -106,7 +111,7 @@ class FittedTree(Learner):
         return self.nodes.feature_gains(self.loss)
 
     def _sort_stand_ins(self, output: int, size: int) -> Empirical:
-        """Return the distribution that stands in for each node, were it a leaf."""
+        """Return each leaf's distribution, taken from the node that `Nodes.stand_ins` chooses."""
         index = np.arange(len(self.nodes), dtype=np.int32)
         if size == LEAVES:
             sets = SortedSets.of(self.y[:, output], self.weights, self.nodes.offsets)
