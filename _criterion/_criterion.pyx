@@ -19,8 +19,9 @@ from vector cimport highest_bit, lowest_bit, prefetch
 
 import numpy as np
 
-# A node's rows are known by their rank in y. A list of them in a feature's order holds one entry
-# per row: the rank, and a top bit saying that the feature differs from the entry before.
+# Within a node, a row is identified by its rank in y. Each feature has a list of the rows in that
+# feature's order, with one entry per row. An entry holds the rank, and its top bit is set if the
+# feature's value differs from that of the previous entry.
 ctypedef uint32_t Entry
 
 cdef extern from *:
@@ -29,11 +30,12 @@ cdef extern from *:
 
 
 cdef enum:
-    # In nodes too large for the cache, loops ask early for what they will look up.
+    # In nodes too large for the cache, loops prefetch the data that they will soon read.
     CACHED_ROWS = 1 << 21
     FAR_AHEAD = 96
 
-# Compilers turn a comparison that is cast to a double into a branch, which would be a coin toss.
+# A lookup avoids a branch. Compilers turn a comparison cast to a double into a branch, which here
+# would be unpredictable.
 cdef double[2] AS_FACTOR = [0, 1]
 
 
@@ -45,13 +47,13 @@ cdef struct Targets:
 
 
 cdef struct Sweep:
-    # One side of a split growing row by row, and the sizes at which its loss is wanted.
+    # One side of a split, which grows row by row, and the cuts at which its loss is wanted.
     const Entry* entries
     const int32_t* cuts  # ascending; a cut at k sends the first k entries left
     Py_ssize_t n_cuts
     bint from_right
-    double* losses  # added to, one per cut
-    double* centres  # likewise, for the side's quantile or mean; may be NULL
+    double* losses  # one per cut; the sweep adds its loss to each
+    double* centres  # the same for the side's quantile or mean; may be NULL
 
 
 cdef struct RunningQuantile:
@@ -171,7 +173,8 @@ cdef inline void report(const Sweep* sweep, Py_ssize_t cut, double loss,
 
 cdef inline RunningQuantile empty_side(const Sweep* sweep, Targets targets, double level,
                                        uint64_t* members, Py_ssize_t cursor) noexcept nogil:
-    # Where several q tie, any gives the loss. One that is reported is always the lowest.
+    # If several q minimise the loss, any of them gives its value. When q itself is reported, aim
+    # slightly low so that it is always the lowest of them.
     cdef double aim = level if sweep.centres == NULL else level * (1 - 1e-13)
     return RunningQuantile(targets, level, aim, members, cursor, 0, 0, 0, 0, 0)
 
@@ -194,8 +197,8 @@ cdef int sweep_pinball(Sweep sweep, Targets targets, double level, Py_ssize_t gu
                        uint64_t* members) except -1 nogil:
     """Report one side's least pinball loss, and its quantile, at each cut.
 
-    Rows are only ever added. Taking a side as the whole less the other would round light rows
-    away beside heavy ones.
+    Rows are only ever added. Computing one side as the total minus the other side would lose light
+    rows to rounding when there are heavy ones.
     """
     cdef RunningQuantile side = empty_side(&sweep, targets, level, members, guess)
     cdef Py_ssize_t n, cut, added = 0
@@ -214,7 +217,8 @@ cdef int sweep_pinball(Sweep sweep, Targets targets, double level, Py_ssize_t gu
         if n == 0:
             step_onto_member(&side)
         settle(&side)
-        # The cursor usually moves a step or so per row, but wild weights can swing it end to end.
+        # The cursor usually moves about one step per row, but very uneven weights can send it from
+        # one end to the other.
         if side.steps > 16 * targets.size:
             return sweep_by_descent(sweep, targets, level, n)
         report(&sweep, cut, pinball_loss(&side), targets.y[side.cursor])
@@ -269,7 +273,7 @@ cdef inline void descend(RunningQuantile* side, const Sums* partial) noexcept no
 
 
 cdef void sweep_squared(Sweep sweep, Targets targets) noexcept nogil:
-    """Report one side's squared error less its Σwy², which no split changes, and its mean."""
+    """Report one side's mean, and its squared error minus Σwy², a term that no split changes."""
     cdef Py_ssize_t n, cut, rank, added = 0
     cdef double mean, weight = 0, total = 0
     for n in range(sweep.n_cuts):
@@ -286,8 +290,8 @@ cdef void sweep_squared(Sweep sweep, Targets targets) noexcept nogil:
 def running_losses(y, weights, double level, bint from_right=False):
     """Give the least pinball loss of every prefix or suffix of y, and the lowest q to attain it.
 
-    Element k is for `y[:k + 1]`, or for `y[k:]` from the right. This is the sweep that trees use,
-    open to inspection. Where the rows have no weight at all, q is any value.
+    Element k is for `y[:k + 1]`, or for `y[k:]` with `from_right`. This exposes the sweep that
+    trees use, so that it can be inspected. Where the rows have no weight at all, q is arbitrary.
     """
     if np.ndim(y) != 1 or np.shape(weights) != np.shape(y) or not 0 < level < 1:
         raise ValueError("y and weights must be vectors of one length, and 0 < level < 1.")
@@ -309,13 +313,13 @@ def running_losses(y, weights, double level, bint from_right=False):
 
 include "grow/presort.pxi"  # sort each feature once
 include "grow/staircase.pxi"  # a cheap upper bound on the gain, which rules most thresholds out
-include "grow/bounds.pxi"  # read such bounds along a list
+include "grow/bounds.pxi"  # compute those bounds along a sorted list
 include "grow/node.pxi"  # the data of a tree, and of the node being split
-include "grow/orderings.pxi"  # line up a node's rows by one feature
+include "grow/orderings.pxi"  # order a node's rows by one feature
 include "grow/candidates.pxi"  # list the features to try, or draw them
 include "grow/totals.pxi"  # sum bounds and losses over outputs and levels
 include "grow/search.pxi"  # choose the best split of a node
-include "grow/partition.pxi"  # hand the sorted lists down to the children
-include "grow/residuals.pxi"  # choose the best split where rows are in no order of y
+include "grow/partition.pxi"  # divide the sorted lists between the children
+include "grow/residuals.pxi"  # choose the best split of rows that are not sorted by y
 include "grow/grower.pxi"  # grow whole batches of nodes
 include "grow/rounds.pxi"  # what boosting does between trees

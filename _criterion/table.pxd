@@ -1,4 +1,4 @@
-"""Read cells of X where they lie: dense float32 or float64 of any strides, or sparse rows."""
+"""Read cells of X without copying it. X is dense float32 or float64 with any strides, or CSR."""
 
 from cpython.buffer cimport PyBUF_RECORDS_RO, PyBuffer_Release, PyObject_GetBuffer
 from libc.math cimport isinf, isnan

@@ -1,4 +1,5 @@
-# Read upper bounds on the gain along a list, at a few instructions a row and with no branches.
+# Compute upper bounds on the gain along a sorted list, in a few instructions per row and without
+# branches. `staircase.pxi` defines the bound and the vector v.
 #
 # From _criterion.pyx: CACHED_ROWS, Entry, NEW_VALUE, RANK, Targets, weight_of
 # From staircase.pxi: Staircase
@@ -31,8 +32,8 @@ cdef struct Scan:
     # The cuts from `first` to `last` of one list, to be bounded.
     const Entry* entries
     Py_ssize_t first, last
-    bint few_cuts  # so few that it pays to branch around the rest
-    bint add  # to what other levels and outputs left in `bounds`
+    bint few_cuts  # whether cuts are so rare that it is faster to skip from one to the next
+    bint add  # whether to add to the bounds that other levels and outputs left in `bounds`
     double* bounds  # by cut; meaningful only where a new value starts
 
 
@@ -45,7 +46,8 @@ cdef struct EightLanes:
 cdef struct SixteenLanes:
     Vector parts[4]
 
-# The loops are compiled for each width, so that v stays in registers, and with weights or not.
+# The loops are compiled separately for each number of stairs, so that v stays in registers, and
+# separately with and without weights.
 ctypedef fused Lanes:
     FourLanes
     EightLanes
@@ -217,8 +219,8 @@ cdef double[2] UNLESS_NEW_VALUE = [-INFINITY, 0]
 cdef inline double bound_squared(Scan scan, Targets targets, double sure_weight) noexcept nogil:
     """Bound each cut's gain in squared error, for y centred on its mean; give the highest.
 
-    `sure_weight` is the node's weight less any rounding error, so that the right side's weight
-    is never overstated.
+    `sure_weight` is the node's weight minus the largest possible rounding error, so that the right
+    side's weight is never overstated.
     """
     cdef Py_ssize_t cut
     cdef Entry entry

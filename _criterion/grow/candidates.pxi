@@ -1,7 +1,8 @@
 # The features to try at a node, and the order to try them in.
 #
-# Each feature's lot depends on the node and on that feature alone. So a sparse table, which lists
-# only the features stored in the node, draws them in the same order as its dense copy.
+# Features are tried in order of a random key, called a lot, which depends only on the node and the
+# feature. A sparse table lists only the features stored in the node, but still draws them in
+# the same order as its dense copy does.
 #
 # From node.pxi: Node, mix
 
@@ -26,7 +27,7 @@ cdef Py_ssize_t list_candidates(Node* node) noexcept nogil:
 
 
 cdef inline void cast_lots(Node* node, Py_ssize_t count) noexcept nogil:
-    """Hold a tournament: place k keeps the lower of the lots at 2k and 2k + 1."""
+    """Build a tournament tree, in which position k holds the lower of the lots at 2k and 2k + 1."""
     cdef uint64_t* lots = node.lots
     cdef Py_ssize_t i
     for i in range(count):
@@ -36,7 +37,7 @@ cdef inline void cast_lots(Node* node, Py_ssize_t count) noexcept nogil:
 
 
 cdef inline Py_ssize_t draw_candidate(Node* node, Py_ssize_t count) noexcept nogil:
-    """Take the winner out of the tournament, and give its place among the candidates."""
+    """Remove the lowest lot from the tournament tree, and give its index among the candidates."""
     cdef uint64_t* lots = node.lots
     cdef Py_ssize_t winner = <uint32_t>lots[1], at = count + winner
     cdef uint64_t lowest = ~<uint64_t>0

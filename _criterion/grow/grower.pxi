@@ -1,4 +1,4 @@
-# Grow whole batches of nodes: a frontier by one level, or subtrees to their leaves.
+# Grow batches of nodes: either split each node once, or grow each into a whole subtree.
 #
 # From _criterion.pyx: Entry, NEW_VALUE, RANK
 # From staircase.pxi: SHORT_BAND, Staircase
@@ -24,12 +24,12 @@ cdef enum:
 
 
 cdef union Threshold:
-    double value  # for categories, how many codes the node adds to the list of them
-    int32_t rows[2]  # on either side of a value that is yet to be read
+    double value  # for a categorical split, how many codes it adds to the list of codes
+    int32_t rows[2]  # the rows on either side of the threshold, until `read_thresholds` computes it
 
 
 cdef struct Records:
-    # The nodes that have been looked at.
+    # The nodes that have been visited.
     Py_ssize_t count
     Threshold* threshold
     double* loss
@@ -72,7 +72,7 @@ cdef void read_thresholds(const SortedRows* sample, const Records* records) noex
 
 
 cdef class Grower:
-    """One thread's means to grow nodes of up to `size` rows of a sample.
+    """Grows nodes of up to `size` rows of a sample, with scratch memory for one thread.
 
     Growers of one sample may work at once, on different nodes. `poll` is called every few
     hundredths of a second, and may raise to stop the work.
@@ -104,7 +104,7 @@ cdef class Grower:
         free(self.codes)
 
     cdef void* room(self, Py_ssize_t count, size_t item_size) except NULL:
-        """Reserve scratch memory on a cache line. Pages that are never used cost nothing."""
+        """Reserve scratch memory aligned to a cache line. Unused pages cost nothing."""
         block = np.empty(count * item_size + 64, np.uint8)
         self.held.append(block)
         return <void*>(<size_t>address(block) + 63 & ~<size_t>63)
@@ -142,16 +142,17 @@ cdef class Grower:
         node.centres = <double*>self.room(2 * size if constrained else 0, sizeof(double))
         node.members = <uint64_t*>self.room(size // 64 + 1, sizeof(uint64_t))
         node.routes = <Entry*>self.room(size + 8, sizeof(Entry))
-        # Losses are read before anything else needs spare room.
+        # The losses can share the spare memory, because they are read before it is used again.
         node.spare = self.room(max(2 * size, n_stored), sizeof(double))
         node.losses = <double*>node.spare
         return 0
 
     def grow(self, tasks, bint finish):
-        """Look at each task's node and, to finish, at all below it, depth first.
+        """Visit each task's node and, with `finish`, all its descendants, depth first.
 
-        Returns a dict of arrays: the `RECORDS` of those nodes, the `codes` of the categories that
-        go against the missing values at each, and the `tasks` that are left.
+        Return a dict of arrays. It holds the `RECORDS` of those nodes, the `codes` of the
+        categories that go to the other side from missing values at each split, and the `tasks` for
+        the nodes that are still to be visited.
         """
         cdef const Task* given = <Task*>address(tasks)
         cdef Py_ssize_t i, n_tasks = len(tasks), n_pending = 0, most_leaves = 0
@@ -189,7 +190,10 @@ cdef class Grower:
         return {**batch, "codes": codes, "tasks": pending[:n_pending].copy()}
 
     cdef int visit(self, Task task, Records* records, Task* children) except -1 nogil:
-        """Record a node and, if it splits, write its right and left child. Say whether it did."""
+        """Record a node, and return whether it splits.
+
+        If it does, write the tasks of its right and then its left child to `children`.
+        """
         cdef Node* node = &self.node
         cdef Py_ssize_t at = records.count
         cdef Threshold* threshold = &records.threshold[at]
@@ -224,7 +228,7 @@ cdef class Grower:
 
     cdef Py_ssize_t list_codes(self, const Line* line, Py_ssize_t feature,
                                uint8_t missing_left) except -1 nogil:
-        """Note, in rising order, the categories that go the other way from missing values."""
+        """Append the sorted codes of the categories that do not go with missing values."""
         cdef Py_ssize_t i, first = self.n_codes
         cdef Py_ssize_t needed = first + self.node.sample.features[feature].n_distinct
         cdef void* grown

@@ -1,7 +1,7 @@
 # The data of a tree, and of the node being split.
 #
-# A node owns one stretch of every array in `SortedRows`. Its rows lie there in order of the first
-# output, so a row's place in the stretch is its rank.
+# A node owns one contiguous range of every array in `SortedRows`. Its rows are sorted there by the
+# first output, so a row's position in the range is its rank.
 #
 # From _criterion.pyx: Entry, RANK, Targets, weight_of
 # From staircase.pxi: MOST_STAIRS, Staircase, build_staircase, sum_of
@@ -33,23 +33,23 @@ cdef struct SortedRows:
     double* y  # `stride` apart for each output
     double* w  # NULL when every weight is 1
     Entry* lists  # `list_stride` apart: each dense feature, then each output after the first
-    # A sparse table has one list of all that is not zero, ordered by feature and then by value.
+    # A sparse table has one list of all its nonzero cells, ordered by feature and then by value.
     Entry* stored
     int32_t* tags  # twice the feature, plus one unless the value is negative
 
 
 cdef struct Rules:
     bint pinball, random_thresholds, shuffle
-    bint ranked  # whether the rows are in order of y, as all but `residuals.pxi` assumes
-    bint free_only  # for rows that are not ranked: no split on a constrained feature
+    bint ranked  # whether the rows are sorted by y, as every file but `residuals.pxi` assumes
+    bint free_only  # whether to skip constrained features; only used if not `ranked`
     const double* levels  # ascending
     Py_ssize_t n_levels, max_depth, min_split, min_leaf, max_features
     double min_leaf_weight, min_gain
-    double scale  # a power of two on y that keeps the root's loss finite
+    double scale  # a power of two that multiplies y, to keep the root's loss finite
 
 
 cdef struct Task:
-    # A node that is yet to be looked at.
+    # A node that has not been visited yet.
     int64_t stored_start, stored_stop
     uint64_t seed
     double priority  # the least gain on the path from the root
@@ -63,37 +63,40 @@ cdef struct Output:
 
 cdef struct Group:
     # The rows of one category.
-    uint64_t quantile, mean  # as integers in the same order
+    uint64_t quantile, mean  # mapped to integers that sort as the floats do
     int32_t start, size
 
 
 cdef struct Ordering:
-    # One way to line up the node's rows. A feature has several if it has gaps or categories.
+    # One way to order the node's rows. A feature has several if it has missing values or
+    # categories.
     int32_t feature, variant
-    double bound  # on the score of its cuts
+    double bound  # an upper bound on the score of its cuts
 
 
 cdef struct Node:
-    # One thread's view of the node in hand, with room for the largest that it will meet.
+    # One thread's state for the current node, with scratch memory for the largest node it will get.
     SortedRows sample
     Rules rules
     Task task
-    Py_ssize_t territory  # where the rows that this thread may write to end
+    Py_ssize_t territory  # the end of the range of rows that this thread may write to
     Py_ssize_t size
-    bint pinball  # the loss being searched, which on a plateau is not that of the rules
+    # Whether the pinball loss is being searched. If no split lowers it, the search changes to the
+    # squared error, whatever the rules say.
+    bint pinball
     bint bounds_are_gains
-    bint all_stairs  # are in use, at every level
+    bint all_stairs  # whether every level uses all MOST_STAIRS stairs
     double weight, loss
-    double offset  # the size of the centres that were taken off y
-    double sure_weight  # the weight, less the most that rounding could have added
-    double unit  # one unit of this node's loss, in the root's
+    double offset  # the summed magnitudes of the centres that were subtracted from y
+    double sure_weight  # the weight, minus the most that rounding could have added
+    double unit  # the factor that converts this node's loss to the root's units
     double tolerance  # gains closer than this are ties
     double slack  # the most that rounding can take off a bound
     Output* outputs
     Staircase* stairs  # one for each output and level
 
     int32_t* candidates  # features
-    uint64_t* lots  # by which they are drawn
+    uint64_t* lots  # the random keys by which the candidates are drawn
     int64_t* runs  # where each sparse feature starts and stops in `stored`
     Ordering* contenders
     Group* groups
@@ -186,7 +189,7 @@ cdef const double* sorted_output(Node* node, Py_ssize_t index) noexcept nogil:
 
 
 cdef bint open_node(Node* node, Task task) noexcept nogil:
-    """Centre a node's targets and find its loss. Say whether they differ at all."""
+    """Centre a node's targets and compute its loss. Return whether the targets vary at all."""
     cdef Py_ssize_t index, rank, size = task.size
     cdef const double* y
     cdef const double* first_y
@@ -227,10 +230,11 @@ cdef bint open_node(Node* node, Task task) noexcept nogil:
 
 
 cdef inline void set_loss(Node* node, double loss, double summed, double slope) noexcept nogil:
-    """Note the loss, and how far rounding may move a gain.
+    """Store the loss, and the tolerance: how far rounding may change a gain.
 
-    `summed` is the size of the terms that a sweep adds up, far above the loss at extreme levels.
-    `slope` is the most that the loss moves with y, whose last digit a change of units rounds.
+    `summed` is the size of the terms that a sweep adds up, which is far larger than the loss at
+    extreme levels. `slope` is the most that the loss changes per unit change of y. It matters
+    because changing the units of y rounds the last digit of y.
     """
     cdef const double* w = node.outputs[0].targets.w
     cdef double lightest = node.weight
@@ -240,7 +244,8 @@ cdef inline void set_loss(Node* node, double loss, double summed, double slope) 
     node.loss = loss
     node.tolerance = (4096 * DBL_EPSILON * loss
                       + min(DBL_EPSILON * (8 + node.size // 16) * summed, 1e-6 * loss))
-    if lightest > 1e-6 * node.weight:  # very light rows make real gains that are as small
+    # Skip this allowance if some rows are very light, because their real gains are as small.
+    if lightest > 1e-6 * node.weight:
         node.tolerance += min(DBL_EPSILON * node.offset * slope, 1e-10 * loss)
 
 
@@ -283,7 +288,7 @@ cdef void measure_pinball(Node* node) noexcept nogil:
 
 
 cdef void measure_squared(Node* node) noexcept nogil:
-    """Move the centre on to the mean, and find the squared error."""
+    """Centre the targets on their mean, and compute the squared error."""
     cdef Targets* targets
     cdef Py_ssize_t index, rank
     cdef double mean, loss = 0

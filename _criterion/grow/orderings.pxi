@@ -1,4 +1,5 @@
-# Line up a node's rows by one feature, so that each split to try is a cut in the line.
+# Order a node's rows by one feature. The ordered rows are called a line, and each split to try is a
+# cut at one position in the line.
 #
 # Numbers have one ordering, or two when some are missing: those rows last, and those rows first.
 # Categories are put in order of their own quantile or mean in the node.
@@ -19,7 +20,7 @@ from table cimport bits_of, midpoint
 
 cdef enum:
     MOST_VARIANTS = 4
-    FEW_CATEGORIES = 12  # a column with more pays for the freedom to sort them
+    FEW_CATEGORIES = 12  # the gains of a column with more categories are reduced by `Line.charge`
 
 
 cdef struct Line:
@@ -27,7 +28,7 @@ cdef struct Line:
     const Entry* entries  # in the order to cut
     Py_ssize_t first, last  # the cuts that leave both children large enough
     Py_ssize_t n_missing, n_variants
-    double charge  # taken off the gain, to give the score by which splits compete
+    double charge  # a penalty that is subtracted from the gain to give a split's score
     double threshold  # if drawn at random
 
 
@@ -43,7 +44,7 @@ cdef inline Py_ssize_t first_positive(const Node* node, Py_ssize_t feature) noex
 
 
 cdef Entry* expand(Node* node, Py_ssize_t feature) noexcept nogil:
-    """Write out a sparse feature's whole list: the negatives, the zeros, the rest."""
+    """Write out a sparse feature's full sorted list: negative values, zeros, then the rest."""
     cdef const Entry* stored = node.sample.stored
     cdef Py_ssize_t start = node.runs[2 * feature], stop = node.runs[2 * feature + 1]
     cdef Py_ssize_t middle = first_positive(node, feature), at, rank
@@ -77,13 +78,18 @@ cdef void put_missing_first(Node* node, Line* line) noexcept nogil:
     cdef Py_ssize_t present = node.size - line.n_missing
     memcpy(node.arranged, line.sorted + present, line.n_missing * sizeof(Entry))
     memcpy(node.arranged + line.n_missing, line.sorted, present * sizeof(Entry))
-    node.arranged[line.n_missing] &= RANK  # "missing or not" is a cut of the other ordering
+    # The other ordering already has the cut between missing and present values.
+    node.arranged[line.n_missing] &= RANK
     line.entries = node.arranged
 
 
 cdef inline void describe_group(const Node* node, const Entry* entries, Py_ssize_t variant,
                                 double step, Group* group) noexcept nogil:
-    """Find what a category is ordered by: first a quantile of the first output, then means."""
+    """Compute the keys that a category is sorted by.
+
+    The first variants sort by a quantile of the first output, with ties broken by its mean. Later
+    variants sort by the mean of one output.
+    """
     cdef Py_ssize_t n_quantiles = quantile_variants(node), i, rank
     cdef Py_ssize_t index = 0 if variant < n_quantiles else variant - n_quantiles + node.pinball
     cdef const Output* output = &node.outputs[index]
@@ -97,7 +103,7 @@ cdef inline void describe_group(const Node* node, const Entry* entries, Py_ssize
             weight += weight_of(&output.targets, rank)
             total += weight_of(&output.targets, rank) * y[rank]
     group.quantile = 0
-    # In whole steps, so that rounding does not order means that are equal.
+    # Round the mean to a multiple of `step`, so that rounding errors cannot separate equal means.
     group.mean = sortable(bits_of(rint(total / (weight * step))))
     if variant < n_quantiles:  # a category's rows are in order of rank already
         goal = weight * node.rules.levels[variant * (node.rules.n_levels - 1)] * (1 - 1e-12)
@@ -112,7 +118,7 @@ cdef inline void describe_group(const Node* node, const Entry* entries, Py_ssize
 
 
 cdef inline Py_ssize_t quantile_variants(const Node* node) noexcept nogil:
-    """Categories are ordered at the lowest level and at the highest."""
+    """Count the orderings by quantile. Only the lowest and the highest level give one."""
     return min(node.rules.n_levels, 2) if node.pinball else 0
 
 
@@ -121,7 +127,7 @@ cdef inline bint comes_after(const Group* a, const Group* b) noexcept nogil:
 
 
 cdef Group* sort_groups(Group* groups, Py_ssize_t count) noexcept nogil:
-    """Merge back and forth with the room after the groups, and say where they end up.
+    """Merge sort the groups, using the memory after them. Return a pointer to the result.
 
     Unlike qsort this is stable, so ties fall the same way on every platform.
     """
@@ -212,7 +218,7 @@ cdef void draw_cut(Line* line, double uniform) noexcept nogil:
 
 cdef void draw_threshold(const Node* node, Ordering ordering, Line* line,
                          double uniform) noexcept nogil:
-    """Narrow the line to the cut of one threshold, uniform over those that are allowed."""
+    """Draw one threshold uniformly from the allowed range, and narrow the line to its cut."""
     cdef Py_ssize_t middle, low = line.first - 1, high = line.last, present = node.size
     if ordering.variant:
         low = max(low, line.n_missing)
@@ -220,12 +226,14 @@ cdef void draw_threshold(const Node* node, Ordering ordering, Line* line,
         present -= line.n_missing
         high = min(high, present - 1)
     line.threshold = INFINITY
-    if not has_cut(line.entries, low + 1, high):  # only "missing or not" is left
+    # The only cut left is the one between missing and present values.
+    if not has_cut(line.entries, low + 1, high):
         line.first = line.last = present
         return
     cdef double least = value_of(node, line.entries[low], ordering.feature)
     cdef double most = value_of(node, line.entries[high], ordering.feature)
-    if isinf(least) or isinf(most):  # an endless range has no uniform draw, but its cuts do
+    # An infinite range has no uniform distribution, so draw one of its cuts instead.
+    if isinf(least) or isinf(most):
         line.first, line.last = low + 1, high
         draw_cut(line, uniform)
         line.threshold = threshold_between(
@@ -245,7 +253,7 @@ cdef void draw_threshold(const Node* node, Ordering ordering, Line* line,
 
 
 cdef inline bint line_up(Node* node, Ordering ordering, Line* line) noexcept nogil:
-    """Put the rows in one ordering. Say whether it has a cut worth trying."""
+    """Put the rows in one ordering. Return whether it has a cut that the rules allow."""
     cdef const Feature* feature = &node.sample.features[ordering.feature]
     cdef Entry* entries
     cdef double uniform

@@ -1,5 +1,6 @@
-# Hand the sorted lists down to the children. Stable partitions keep them sorted, so nothing is
-# sorted below the root. A row's route is its rank in its child, with the top bit set for right.
+# Divide the sorted lists between the children. Stable partitions keep them sorted, so nothing is
+# sorted below the root. A row's route is its rank in its child, with the top bit set if it goes to
+# the right child.
 #
 # From _criterion.pyx: CACHED_ROWS, Entry, FAR_AHEAD, NEW_VALUE, RANK
 # From node.pxi: CONSTANT, Node, Rules, SortedRows, Task, count_work, list_of, mix
@@ -24,7 +25,8 @@ from vector cimport (
 
 import numpy as np
 
-# For each choice among eight entries: those places first, their number, and their top bits set.
+# Tables indexed by a bit mask that chooses among eight entries. PLACES is a permutation that puts
+# the chosen entries first, TOP_BITS has the top bit set for each of them, and COUNTS counts them.
 cdef Entry[256][8] PLACES, TOP_BITS
 cdef uint8_t[256] COUNTS
 
@@ -46,7 +48,10 @@ fill_choices()
 
 
 cdef inline unsigned pass_on(unsigned marks, unsigned takers, unsigned* pending) noexcept nogil:
-    """Move each of eight marks to the next taker at or after it, as an addition moves a carry."""
+    """Move each bit of `marks` to the next bit of `takers` at or after it.
+
+    The carry of an addition does the moving. `pending` carries a mark on to the next eight entries.
+    """
     cdef unsigned others = 255 - takers
     cdef unsigned carried = (marks & others) + others + pending[0]
     pending[0] = carried >> 8
@@ -55,10 +60,11 @@ cdef inline unsigned pass_on(unsigned marks, unsigned takers, unsigned* pending)
 
 cdef inline Py_ssize_t route_entries(const Entry* entries, Py_ssize_t size, const Entry* routes,
                                      bint has_ties, Entry* left, Entry* right) noexcept nogil:
-    """Deal entries to two lists, and count the left. The left needs eight places to spare.
+    """Partition entries into two lists, and count the left. `left` needs eight spare slots.
 
-    Both sides are written and one advances, since a branch would be a coin toss. A new value
-    that starts on one side starts on the other too, at its next entry.
+    Each entry is written to both lists and only one advances, because a branch would be
+    unpredictable. When an entry starts a new value, the next entry of the other list is also marked
+    as a new value.
     """
     cdef Py_ssize_t i = 0, n_right = 0
     cdef unsigned rights, marks = 255, due_left = 1, due_right = 1
@@ -99,7 +105,7 @@ cdef inline Py_ssize_t route_entries(const Entry* entries, Py_ssize_t size, cons
 
 cdef inline void route_in_register(Entry* entries, Py_ssize_t size, Eight routes,
                                    bint has_ties) noexcept nogil:
-    """Split a list of at most eight in place. What follows it is written back unchanged."""
+    """Partition a list of at most eight entries in place. Later entries are rewritten as is."""
     cdef Eight eight = load_eight(entries)
     cdef Eight found = rearrange(routes, eight)
     cdef unsigned own = (1 << size) - 1, marks = 255, due_left = 1, due_right = 1
@@ -221,7 +227,7 @@ cdef int partition(Node* node, const Split* split, Task* left, Task* right) exce
 
 def select_lists(const Entry[:, ::1] lists, const Entry[::1] routes, const uint8_t[::1] has_ties,
                  Entry[:, ::1] selected):
-    """Copy from each list the rows that are routed left: one tree's share of a forest's presort."""
+    """Copy from each list the rows that are routed left, to give one tree its presorted sample."""
     cdef Entry[::1] rest = np.empty(routes.shape[0] + 1, np.uint32)
     cdef Py_ssize_t index
     with nogil:
@@ -231,7 +237,7 @@ def select_lists(const Entry[:, ::1] lists, const Entry[::1] routes, const uint8
 
 
 def select_stored(const Entry[::1] stored, const int32_t[::1] tags, const Entry[::1] routes):
-    """Do the same for a sparse table's list and tags, which end with one spare element."""
+    """Apply `select_lists` to a sparse table's list and tags, which end with a spare element."""
     cdef Py_ssize_t kept, size = stored.shape[0] - 1
     cdef Entry[:, ::1] entries = np.empty((2, size + 1), np.uint32)
     cdef int32_t[:, ::1] labels = np.empty((2, size + 1), np.int32)

@@ -1,6 +1,6 @@
 # Sort each feature once. A value's leading bits and its row's rank share one 64-bit key, which
-# NumPy sorts several times faster than it can argsort; equal values stay in order of rank.
-# A feature with few values is counted instead.
+# NumPy sorts several times faster than it can argsort. Equal values stay in order of rank. A
+# feature with few distinct values gets a counting sort instead.
 #
 # From _criterion.pyx: Entry, NEW_VALUE, RANK
 
@@ -25,7 +25,7 @@ cdef inline uint64_t rank_mask(Py_ssize_t n_rows) noexcept nogil:
 
 def pack_keys(X, const int64_t[::1] features, const int32_t[::1] rows, const int32_t[::1] ranks,
               uint64_t[:, ::1] keys):
-    """Fill keys for a few nearby features. Say for each whether any key lost bits."""
+    """Fill the sort keys of a few nearby features. Return for each whether any key lost bits."""
     cdef Table table = open_table(X)
     cdef uint64_t bits, mask = rank_mask(rows.shape[0])
     cdef uint64_t[::1] seen = np.zeros(keys.shape[0], np.uint64)
@@ -46,7 +46,7 @@ cdef int compare_keys(const void* a, const void* b) noexcept nogil:
 cdef Py_ssize_t unpack_run(const Table* table, Py_ssize_t feature, const int32_t* rows_by_rank,
                            uint64_t mask, uint64_t* keys, Py_ssize_t size,
                            Entry* entries) noexcept nogil:
-    """Order keys with the same leading bits by the bits they lost. Count the values gained."""
+    """Sort keys with equal leading bits by the bits they lost. Count the extra distinct values."""
     cdef uint64_t rank, lost, differences = 0
     cdef Py_ssize_t i, gained = 0
     for i in range(size):
@@ -67,7 +67,7 @@ cdef Py_ssize_t unpack_run(const Table* table, Py_ssize_t feature, const int32_t
 
 def unpack_keys(X, Py_ssize_t feature, const int32_t[::1] rows_by_rank, uint64_t[::1] keys,
                 bint lost_bits, Entry[::1] entries):
-    """Turn one feature's sorted keys into entries. Give its distinct count and if any is NaN."""
+    """Turn a feature's sorted keys into entries. Give its distinct count and if it has NaN."""
     cdef Table table = open_table(X)
     cdef Py_ssize_t i, start = 0, n_distinct = 0, size = keys.shape[0]
     cdef uint64_t mask = rank_mask(size), previous = ~keys[0]
@@ -102,7 +102,7 @@ cdef Py_ssize_t number_values(Table table, Py_ssize_t feature, const int32_t[::1
             n_probes += 1
         if not slots[slot]:
             count += 1
-            # Rows that are nearly all new soon show that there will be too many.
+            # Give up early if nearly all of the first rows have distinct values.
             if count == values.shape[0] or count == 256 and i < 260:
                 return 0
             slots[slot], values[count] = count, bits
@@ -114,7 +114,7 @@ cdef Py_ssize_t number_values(Table table, Py_ssize_t feature, const int32_t[::1
 
 def sort_by_counting(X, Py_ssize_t feature, const int32_t[::1] rows, const int32_t[::1] ranks,
                      Entry[::1] entries):
-    """Do as packing, sorting and unpacking do, if the feature has few values; else give None."""
+    """Sort a feature by counting, with the results of `unpack_keys`; None if it has many values."""
     cdef Table table = open_table(X)
     cdef Py_ssize_t rank, count, most = min(rows.shape[0] // 4, 8191) | 1
     cdef uint16_t[::1] slots = np.zeros(8 << highest_bit(most), np.uint16)

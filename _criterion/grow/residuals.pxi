@@ -1,6 +1,7 @@
-# Split a node of a boosted tree. Its targets are residuals, which change with every round, so
-# the rows are in no order of y. The squared error needs none, nor any care for extreme values:
-# residuals come clipped and weights tempered, so one pass over a line gives each cut's gain.
+# Split a node of a boosted tree. Its targets are residuals, which change with every round, so the
+# rows are not sorted by y. The squared error does not need them to be. Extreme values need no care
+# either, because the residuals arrive clipped and the largest weights limited. One pass over a line
+# therefore gives the gain of every cut.
 #
 #
 # From _criterion.pyx: Entry, NEW_VALUE, RANK, Sums, Targets, weight_of
@@ -19,7 +20,7 @@ from vector cimport Vector, lane_sum, load, plus, repeat, times
 
 
 cdef bint open_unranked(Node* node, Task task) noexcept nogil:
-    """Do as `open_node` does, for one output."""
+    """Like `open_node`, but for one output whose rows are not sorted by y."""
     cdef Targets* targets = &node.outputs[0].targets
     cdef const double* y = node.sample.y + task.start
     cdef double* w = NULL if node.sample.w == NULL else node.sample.w + task.start
@@ -28,7 +29,7 @@ cdef bint open_unranked(Node* node, Task task) noexcept nogil:
     node.task, node.size, node.unit, node.pinball = task, size, 1, False
     targets.size, targets.w = size, w
     node.weight = node.sure_weight = size if w == NULL else sum_of(w, size)
-    # Measured from one of them, equal targets have no loss at all.
+    # Subtracting the first target makes the loss exactly zero if all the targets are equal.
     for i in range(0, whole, 4):
         four = plus(load(y + i), repeat(-y[0]))
         weighted = four if w == NULL else times(four, load(w + i))
@@ -63,8 +64,8 @@ cdef inline bint improve_on(const Node* node, const Line* line, const Weight* w,
                             Py_ssize_t feature, Split* best) noexcept nogil:
     """Look for a better cut in a line, and say whether there is one.
 
-    With S the left side's sum of centred targets, a cut gains S² W / (W⁻ W⁺). Most cuts fall
-    short of the best so far, which shows without a division.
+    With S the left side's sum of centred targets, a cut gains S² W / (W⁻ W⁺). Most cuts gain less
+    than the best so far, and that can be tested without a division.
     """
     cdef const Targets* targets = &node.outputs[0].targets
     cdef const Entry* entries = line.entries
@@ -83,7 +84,7 @@ cdef inline bint improve_on(const Node* node, const Line* line, const Weight* w,
         product = left.weight * (whole - left.weight)
         if left.total * left.total > bar * product:
             if entries[cut] & NEW_VALUE and direction * left.total <= 0 and product > 0:
-                # A little higher, so that rounding does not choose among equal cuts.
+                # Raise the bar slightly, so that rounding does not decide between equal cuts.
                 bar, found = left.total * left.total / product * (1 + 1e-9), cut
         if few_cuts:
             stop = next_cut(entries, cut + 1, last)
@@ -105,7 +106,7 @@ cdef inline bint improve_on(const Node* node, const Line* line, const Weight* w,
 
 
 cdef int try_feature(Node* node, Py_ssize_t feature, Split* best) except -1 nogil:
-    """Offer the cuts of each ordering of a feature. Say whether it has any."""
+    """Try the cuts of each ordering of a feature. Return whether the feature has any cut."""
     cdef const double* w = node.outputs[0].targets.w
     cdef Ordering ordering = Ordering(feature, 0, 0)
     cdef bint tried = False
@@ -129,7 +130,7 @@ cdef int try_feature(Node* node, Py_ssize_t feature, Split* best) except -1 nogi
 
 
 cdef int find_unranked_split(Node* node, Split* best) except -1 nogil:
-    """Do as `find_split` does, but take no split that gains nothing."""
+    """Like `find_split`, but never take a split that gains nothing."""
     cdef Py_ssize_t i, n_tried = 0, count = list_candidates(node)
     best[0] = Split(max(node.rules.min_gain, 1e-12 * node.loss), 0, 0, 0)
     if node.loss <= best.score:

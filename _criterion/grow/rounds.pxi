@@ -1,7 +1,7 @@
 # The passes over all rows that come before and after each tree of a boosted sum.
 #
-# The loss is Huber's: a residual pulls in proportion to its size up to a `limit`, and no harder
-# beyond. Residuals and weights are listed by row of the table.
+# The loss is Huber's. A row's pull is the negative gradient of that loss, which is its residual
+# clipped to ±`limit`. Residuals and weights are indexed by row of the table.
 #
 #
 # From _criterion.pyx: Entry
@@ -21,9 +21,9 @@ cdef inline double pull_of(double residual, double limit) noexcept nogil:
 
 def draw_rows(const int32_t[::1] rows, const double[::1] residuals, double limit, double share,
               uint64_t seed):
-    """Route about this share of some rows left, and at least one.
+    """Draw about `share` of `rows` at random, and always at least one.
 
-    Give the routes, the rows that were drawn, and their pulls.
+    Return the routes, which send the drawn rows left, then the drawn rows and their pulls.
     """
     cdef Py_ssize_t i, count = 0, size = rows.shape[0], surely = mix(seed, size) % size
     cdef uint64_t bar = <uint64_t>(share * 4294967296.0)
@@ -45,10 +45,12 @@ def draw_rows(const int32_t[::1] rows, const double[::1] residuals, double limit
 
 def leaf_steps(const int32_t[::1] leaves, const double[::1] residuals, const double[::1] weights,
                double limit, double prior, Py_ssize_t n_nodes):
-    """Give (2, nodes): each leaf's step, and its weight. `prior` rows at zero hold a step back.
+    """Give (2, nodes): each leaf's step and its weight.
 
-    A step is the mean residual with each row weighed by its pull over its residual. So a wild
-    target hardly counts among others, but a leaf whose rows are all far off gets there quickly.
+    A step is the mean residual, with each row's weight multiplied by its pull divided by its
+    residual. An outlier therefore hardly counts among ordinary rows, but a leaf whose residuals are
+    all large still takes a large step. `prior` is the weight of imaginary rows with zero residual,
+    which shrink the step.
     """
     found = np.zeros((2, n_nodes))
     cdef double[:, ::1] sums = found
@@ -67,9 +69,11 @@ def leaf_steps(const int32_t[::1] leaves, const double[::1] residuals, const dou
 
 def take_steps(const int32_t[::1] leaves, const double[::1] steps, double[::1] residuals,
                const int32_t[::1] judges, const double[::1] shares, double limit):
-    """Take its leaf's step off each residual. Give the pull of the `judges` on each leaf.
+    """Subtract each leaf's step from its rows' residuals. Give each leaf's pull from `judges`.
 
-    That is measured halfway through the step, so times the step it is the fall in their loss.
+    `judges` are the rows on which the tree is evaluated, and `shares` are their weights. The pull
+    is measured halfway through the step, so the pull times the step estimates how much their loss
+    falls.
     """
     found = np.zeros(steps.shape[0])
     cdef double[::1] pulls = found

@@ -18,13 +18,13 @@ from libc.stdint cimport int32_t
 cdef enum:
     BLOCK = 32  # cuts between checkpoints
     SMALL = 128  # rows
-    UNKNOWN_CUT = -1  # in a small node, only the winner's is looked for
+    UNKNOWN_CUT = -1  # in a small node, the cut is only located for the feature that wins
 
 
 cdef struct Split:
-    double score  # the gain less the ordering's charge
+    double score  # the gain minus the ordering's charge
     double gain
-    Py_ssize_t place  # of the ordering among the contenders; ties go to the first
+    Py_ssize_t place  # the ordering's index among the contenders; ties go to the first
     Py_ssize_t cut  # 0 while no split is good enough
 
 
@@ -33,7 +33,7 @@ cdef struct Search:
     double min_gain
     Py_ssize_t n_contenders
     Py_ssize_t favourite  # the contender with the highest bound, or -1
-    bint kept_bounds  # the favourite's are in `best_bounds`
+    bint kept_bounds  # whether the favourite's bounds are in `best_bounds`
 
 
 cdef inline void offer(const Node* node, Search* search, const Line* line, Py_ssize_t place,
@@ -71,10 +71,10 @@ cdef int try_cuts(Node* node, Search* search, const Line* line, Py_ssize_t place
 
 cdef Py_ssize_t drop_hopeless_blocks(Node* node, Search* search, const Line* line,
                                      Py_ssize_t place, Py_ssize_t count) except -1 nogil:
-    """Try every so many cuts, and keep only the blocks between them that could still win.
+    """Try one cut in every BLOCK, and keep only the blocks between them that could still win.
 
-    A side's loss only grows with more rows, so within a block the left side loses at least what
-    it does at the start, and the right side what it does at the end.
+    A side's loss can only grow with more rows. Within a block, the left side's loss is therefore at
+    least its value at the start, and the right side's at least its value at the end.
     """
     cdef int32_t* checkpoints = <int32_t*>node.routes
     cdef Py_ssize_t block, i, kept = 0, n_blocks = (count - 2) // BLOCK + 1
@@ -129,7 +129,8 @@ cdef int examine(Node* node, Search* search, Py_ssize_t place) except -1 nogil:
         highest = bound_cuts(node, line.entries, line.first, line.last, ordering.feature)
         bounds = node.bounds
     if place == search.favourite and highest > 0:
-        # With nothing yet to beat, start from the top: what that finds rules out most of the rest.
+        # There is no gain to beat yet, so try the cuts with the highest bounds first. Their gain
+        # rules out most of the other cuts.
         promising = max(highest * (0.7 if node.pinball else 0.999),
                         gain_needed(node, search, &line) - node.slack)
         try_bounded_between(node, search, &line, place, bounds, promising, INFINITY)
@@ -153,7 +154,7 @@ cdef int examine_contenders(Node* node, Search* search) except -1 nogil:
 
 cdef inline void enter(Node* node, Search* search, Py_ssize_t place,
                        bint has_bounds) noexcept nogil:
-    """Keep the ordering just bounded for a closer look."""
+    """Make the ordering that was just bounded the favourite, if its bound is the highest."""
     if (search.favourite < 0
             or node.contenders[place].bound > node.contenders[search.favourite].bound):
         search.favourite = place
@@ -181,7 +182,7 @@ cdef inline bint is_plain(const Feature* feature) noexcept nogil:
 
 
 cdef inline bint screen_plain(Node* node, Search* search, Py_ssize_t feature) noexcept nogil:
-    """Do as `screen` does for the usual feature of a small node, where its steps would dominate.
+    """A faster `screen` for a plain feature of a small node, where overhead would dominate.
 
     This saves about 7% of the time of a fully grown tree.
     """
@@ -207,13 +208,14 @@ cdef inline bint screen_plain(Node* node, Search* search, Py_ssize_t feature) no
 
 
 cdef int screen(Node* node, Search* search, Py_ssize_t feature) except -1 nogil:
-    """Bound each ordering of a feature. Say whether any has a cut that counts as a try."""
+    """Bound each ordering of a feature. Return whether it counts towards `max_features`."""
     cdef const Feature* facts = &node.sample.features[feature]
     cdef Ordering ordering = Ordering(feature, 0, -INFINITY)
     cdef double highest
     cdef bint rough, tried = False
     cdef Line line
-    # Skipping the zeros hides the sides' weights, which say whether a drawn feature counts.
+    # `bound_sparse` skips the zeros, so it does not know the weights of the two sides. With
+    # `min_leaf_weight`, those decide whether a drawn feature counts towards `max_features`.
     if node.sample.stored != NULL and not (
             node.rules.random_thresholds or facts.has_missing
             or node.rules.shuffle and node.rules.min_leaf_weight > 0):
@@ -279,10 +281,12 @@ cdef int find_split(Node* node, Split* best) except -1 nogil:
     if node.pinball:
         if search_node(node, 0, 0, best):
             return True
-        # A plateau. Taking the first of the tied splits would grow long chains.
+        # No split lowers the pinball loss. Taking the first of the tied splits would grow long
+        # chains, so choose by the squared error instead.
         measure_squared(node)
-    # A split that gains nothing may open the way to one that does. Only a tree that tries every
-    # feature and grows to single rows falls back on categories that gain less than their charge.
+    # A split that gains nothing is allowed, because it may lead to one that does gain. A
+    # categorical split that gains less than its charge is allowed only in a tree that tries every
+    # feature and grows down to single rows.
     cdef bint grows_in_full = node.rules.min_leaf == 1 and not node.rules.shuffle
     cdef double min_score = -INFINITY if grows_in_full else -2 * node.tolerance - DBL_MIN
     cdef bint found = search_node(node, min_score, 0, best)

@@ -1,6 +1,6 @@
 # Upper bounds on the gain of every cut, at a few instructions a row and with no branches.
 #
-# Let u(t) be a set's weight below t, less α times its whole weight. Splitting a node gains
+# Let u(t) be a set's weight below t, minus α times its whole weight. Splitting a node gains
 #
 #     ½ ∫ |u_left(t)| + |u_right(t)| − |u_node(t)| dt  =  ∫ max(|v(t)|, h(t)) − h(t) dt,
 #
@@ -30,7 +30,7 @@ cdef struct Staircase:
     double offsets[2]  # added to the sum: -inf where no new value starts, else −Σ floor
     uint8_t* bands  # for each rank, how many edges are at or below it
     Py_ssize_t n_stairs
-    Py_ssize_t quantile  # the rank of the node's own
+    Py_ssize_t quantile  # the rank of the node's own quantile
     Py_ssize_t padding[3]  # to whole cache lines
 
 
@@ -100,7 +100,7 @@ cdef inline double sum_of(const double* values, Py_ssize_t size) noexcept nogil:
 
 cdef bint build_staircase(Staircase* stairs, const Targets* targets, double total_weight,
                           double level) noexcept nogil:
-    """Lay stairs over a node's targets. Say whether their bound is exact."""
+    """Build the staircase for a node's targets. Return whether its bound is the exact gain."""
     cdef int32_t edges[MOST_STAIRS + 2]
     cdef double widths[MOST_STAIRS]
     cdef const double* y = targets.y
@@ -138,7 +138,8 @@ cdef bint build_staircase(Staircase* stairs, const Targets* targets, double tota
     return exact
 
 
-# A window onto this, starting `band` places left of the middle, says which edges a row is under.
+# The 16 values that start `band` places left of the middle are 1 for each edge that a row in that
+# band is below.
 cdef double[2 * MOST_STAIRS] IS_UNDER = [0] * 16 + [1] * 16
 
 

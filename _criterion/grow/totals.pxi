@@ -105,7 +105,7 @@ cdef double bound_sparse(Node* node, Py_ssize_t feature) except? -1 nogil:
 
 cdef int sweep_sides(Node* node, const Entry* entries, const int32_t* cuts, Py_ssize_t count,
                      bint with_centres) except -1 nogil:
-    """Fill `node.losses`, and perhaps `node.centres`: the left sides', then the right sides'."""
+    """Fill `node.losses`, and optionally `node.centres`, with all left sides and then all right."""
     cdef Sweep sweep = Sweep(entries, cuts, count, False, NULL, NULL)
     cdef const Staircase* stairs
     cdef Targets targets

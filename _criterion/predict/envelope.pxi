@@ -1,4 +1,4 @@
-# Values of trees that are made monotonic, by looking at the leaves on either side of a row.
+# Make a tree's predictions monotonic, by looking at the leaves below and above a row.
 #
 # From router.pxi: BY_CATEGORY, FLAG_BITS, Fork, IS_LEAF, Router, WALKS
 
@@ -12,7 +12,8 @@ import numpy as np
 
 
 cdef struct Reach:
-    # The most value below a node, and the least with its sign turned, so one search finds either.
+    # The largest leaf value under a node, and the negated smallest. With the negation, the same
+    # search for a maximum finds either.
     double bounds[2]
 
 
@@ -22,7 +23,7 @@ cdef struct Branch:
 
 
 cdef struct Searches:
-    # They advance side by side, as the router's walks do.
+    # A batch of searches. They advance in lockstep, as the router's walks do.
     Py_ssize_t count
     Branch branches[WALKS]
     const double* rows[WALKS]
@@ -34,13 +35,14 @@ cdef double[2] UNLESS_FLAT = [-INFINITY, 0]
 
 
 cdef class Envelope:
-    """Gives a row, in each tree, the point halfway between two values.
+    """Gives a row a monotonic prediction from each tree: the midpoint of two values.
 
-    One is the most value that any row reaches which is no higher in the constrained features and
-    equal in the others. The second is the least that any row reaches which is no lower. Neither
-    can fall as the row rises, and where a tree is monotonic already, both are its own value.
+    The first is the largest value that the tree predicts for any row that is no higher in the
+    constrained features and equal in the others. The second is the smallest value for any such row
+    that is no lower. Neither can fall as the row rises. Where a tree is already monotonic, both
+    equal its own prediction.
 
-    `values` are those of the leaves, and `direction` is that of each node's split.
+    `values` holds the value of each leaf, and `direction` the constraint on each node's split.
     """
 
     cdef Router router
@@ -70,7 +72,11 @@ cdef class Envelope:
 
     cdef inline int32_t step(self, int32_t node, const double* row, int32_t* other,
                              int* side) noexcept nogil:
-        """Give the row's child. The other is for lower rows (side 0), higher (1) or neither (2)."""
+        """Give the child that the row goes to, and write the other child to `other`.
+
+        `side` is set to say which rows reach the other child: lower ones (0), higher ones (1), or
+        neither (2).
+        """
         cdef const Fork* fork = &self.router.forks[node]
         cdef double value = row[fork.column >> FLAG_BITS]
         cdef int32_t left = value <= fork.threshold, direction = self.direction[node]
@@ -82,7 +88,7 @@ cdef class Envelope:
         return fork.right ^ swap
 
     cdef Py_ssize_t descend(self, Searches* searches, Branch* waiting) noexcept nogil:
-        """Take each row to its own value. Count the branches that it leaves waiting on the way."""
+        """Walk each row down to its own value, queueing the branches it passes. Count those."""
         cdef Py_ssize_t i, n_going, n_waiting = 0, count = searches.count
         cdef Branch own
         cdef int side
@@ -104,7 +110,7 @@ cdef class Envelope:
         return n_waiting
 
     cdef void finish(self, Searches* searches, Branch* waiting) noexcept nogil:
-        """Search the waiting branches, latest first, passing over those that cannot win."""
+        """Search the queued branches, latest first, skipping those that cannot beat the best."""
         cdef Py_ssize_t i, count, n_waiting = self.descend(searches, waiting)
         cdef Branch own
         cdef double bound
@@ -131,11 +137,11 @@ cdef class Envelope:
         searches.count = 0
 
     def values(self, const double[:, ::1] X, const int32_t[::1] roots, const int32_t[:, :] leaves):
-        """Give (rows, trees), with infinity where -1 in `leaves` leaves a tree out."""
+        """Give the predictions (rows, trees). They are infinite where `leaves` is -1."""
         if X.shape[1] != self.router.n_features:
             raise ValueError(f"X has {X.shape[1]} features, not {self.router.n_features}.")
         found = np.full((X.shape[0], roots.shape[0]), np.inf)
-        # For each level of depth, a walk leaves one branch waiting and a round of the search two.
+        # For each level of depth, a descent queues at most one branch and the search at most two.
         _memory = np.empty(3 * WALKS * (self.depth + 1) * sizeof(Branch), np.uint8)
         cdef Branch* waiting = <Branch*>address(_memory)
         cdef double[:, ::1] out = found

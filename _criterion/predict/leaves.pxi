@@ -1,4 +1,4 @@
-# A mixture of leaves, which are kept sorted, and the leaves that rows reach out of bag.
+# A mixture of leaves whose items are kept sorted, and the leaves that out-of-bag rows reach.
 #
 # From quantiles.pxi: error_of_sum, half_gap, point_between
 # From shares.pxi: Bracket, Share, first_above, first_item_past, make_running, share_before
@@ -14,18 +14,20 @@ import numpy as np
 
 
 cdef enum:
-    HALVING_COST = 300  # of one level in one tree, counted in items gathered
+    # The cost of bisecting for one level in one tree, in units of the cost of gathering one item.
+    HALVING_COST = 300
 
 
 cdef class LeafMixture(Mixture):
-    """Leaf k holds the rows `members[offsets[k]:offsets[k + 1]]`, each drawn `counts` times.
+    """A mixture of leaves, each stored as sorted items with their cumulative shares.
 
-    A row stands for the item `items[row]`.
+    Leaf k holds the rows `members[offsets[k]:offsets[k + 1]]`, and `counts` says how often each was
+    drawn. `items[row]` is the index of a row's target in `values`.
     """
 
     cdef int64_t[::1] offsets
     cdef Share* shares
-    cdef Py_ssize_t largest  # number of items in a leaf
+    cdef Py_ssize_t largest  # the largest number of items in a leaf
     cdef object held
 
     def __cinit__(self, const int64_t[::1] offsets, const int32_t[::1] members,
@@ -87,7 +89,7 @@ cdef class LeafMixture(Mixture):
         return True
 
     def locate(self, const int32_t[:, ::1] leaves, const double[:] y):
-        """Give for each row the shares at most y and at least y, and the least and most value."""
+        """Give (4, rows): P(Y ≤ y), P(Y ≥ y), and the smallest and largest value of Y."""
         found = np.empty((4, leaves.shape[0]))
         cdef double[:, ::1] out = found
         # The last item that is at most y, and the last that is below it.
@@ -156,9 +158,10 @@ def average_leaves(const int32_t[:, ::1] leaves, const double[::1] values):
 def out_of_bag_leaves(const int32_t[::1] listed, const int32_t[::1] members,
                       const int64_t[::1] offsets, const int32_t[::1] roots, Py_ssize_t n_rows,
                       const int32_t[::1] rows):
-    """Lay out (rows, trees) the leaves of rows that were not drawn, with -1 for those that were.
+    """Give the leaves (rows, trees) of `rows`, with -1 where a tree was fitted on the row.
 
-    `listed` lists them tree by tree in order of row, numbered from the tree's root.
+    `listed` holds the leaves of the out-of-bag rows, tree by tree and in row order. Its leaves are
+    numbered from the root of their own tree.
     """
     found = np.empty((roots.shape[0], rows.shape[0]), np.int32)
     cdef int32_t[:, ::1] leaves = found

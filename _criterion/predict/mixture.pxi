@@ -18,7 +18,8 @@ cdef enum:
 
 
 cdef struct Tally:
-    # One row's weight on each item, zero between rows. Two tiers of bits say where it is not.
+    # One row's weight on each item, which is reset to zero between rows. To find the nonzero
+    # weights quickly, `words` has a bit for each item and `summary` a bit for each word.
     double* weights
     uint64_t* words
     uint64_t* summary
@@ -34,10 +35,10 @@ cdef inline void add_to_tally(Tally tally, Py_ssize_t item, double weight) noexc
 
 
 cdef class Mixture:
-    """The distributions that a forest predicts: each an even mix of one node from each tree.
+    """The distributions that a forest predicts. Each mixes one node from every tree equally.
 
-    A node holds items, and `values` rise with the item. Methods take `nodes` (rows, trees), in
-    which -1 leaves a tree out. A subclass says how its nodes are stored.
+    A node holds items, which are indices into the increasing array `values`. Methods take `nodes`
+    (rows, trees), in which -1 leaves a tree out. A subclass defines how its nodes are stored.
     """
 
     cdef const double[::1] values
@@ -47,11 +48,11 @@ cdef class Mixture:
 
     cdef bint halve(self, const int32_t* nodes, Py_ssize_t n_trees, const double[:] levels,
                     Bracket* brackets, double* out) noexcept nogil:
-        """Find one row's quantiles without a tally, if that is quicker. Say whether."""
+        """Find one row's quantiles by bisection if that beats a tally. Return whether it did."""
         return False
 
     cdef object make_tally(self, Tally* tally):
-        """Point a tally at new memory, and return what holds it."""
+        """Allocate memory for a tally, and return the arrays that the caller must keep alive."""
         cdef Py_ssize_t size = self.values.shape[0], n_words = size // 64 + 1
         zeroed, rest = np.zeros(size + n_words + n_words // 64 + 1), np.empty(2 * size)
         tally.weights = <double*>address(zeroed)
@@ -63,7 +64,7 @@ cdef class Mixture:
 
     cdef Py_ssize_t gather(self, const int32_t* nodes, Py_ssize_t n_trees,
                            Tally tally, bint cumulate) noexcept nogil:
-        """List one row's items in order with their weights, or running weights. Count them."""
+        """List one row's items in order, with plain or cumulative weights. Return their count."""
         cdef Py_ssize_t i, item, word, count = 0
         cdef uint64_t outer, inner
         cdef double total = 0
@@ -108,7 +109,8 @@ cdef class Mixture:
               const double[:, ::1] table=None, const int32_t[::1] lines=None):
         """Give each row's mean between two levels.
 
-        With a table, the values are its columns, and each row reads those of its own line.
+        If `table` is given, `values` holds column indices, and row i reads its actual values from
+        `table[lines[i]]`.
         """
         found = np.empty(nodes.shape[0])
         cdef double[::1] out = found
@@ -125,7 +127,7 @@ cdef class Mixture:
         return found
 
     def heaviest(self, const int32_t[:, ::1] nodes, Py_ssize_t most):
-        """Give the values (rows, most) with most weight, and their weights; -1 and 0 to fill."""
+        """Give each row's `most` heaviest values and their weights, padded with -1 and 0."""
         found = np.full((nodes.shape[0], most), -1.0), np.zeros((nodes.shape[0], most))
         cdef double[:, ::1] values = found[0], weights = found[1]
         cdef Py_ssize_t row, i, at
@@ -148,9 +150,10 @@ cdef class Mixture:
 cdef class NodeMixture(Mixture):
     """A mixture of any nodes, whose rows need not be in order.
 
-    Node k holds `sizes[k]` places from `offsets[k]` on. Each place has an item and a weight, and
-    the weights add up to `totals[k]`. Of a large node each tree reads only `most` evenly spaced
-    places, from a start of its own, so that the trees together still read many different rows.
+    Node k holds the `sizes[k]` positions that start at `offsets[k]`. Each position has an item and
+    a weight, and the weights add up to `totals[k]`. In a large node, only `most` evenly spaced
+    positions are read. Each tree starts at a different one, so that the trees together still read
+    many different rows.
     """
 
     cdef const int64_t[::1] offsets, sizes
@@ -164,7 +167,7 @@ cdef class NodeMixture(Mixture):
 
     cdef Py_ssize_t gather(self, const int32_t* nodes, Py_ssize_t n_trees,
                            Tally tally, bint cumulate) noexcept nogil:
-        """Where the items are few, list them all up to the last that was met, unmarked."""
+        """If there are few items, skip the bitmaps and list every item up to the last one seen."""
         cdef Py_ssize_t item, count = self.values.shape[0]
         cdef double total = 0
         if count > FEW_ITEMS or not cumulate:
@@ -199,7 +202,8 @@ cdef class NodeMixture(Mixture):
             stop = at + self.sizes[node]
             if stop - at > self.most:
                 stride = (stop - at - 1) // self.most + 1
-                at += (tree * 40503 & 0xFFFF) * stride >> 16  # by the golden ratio
+                # Multiples of the golden ratio spread the trees' starting positions evenly.
+                at += (tree * 40503 & 0xFFFF) * stride >> 16
             factor = stride / self.totals[node]
             while at < stop:
                 add_to_tally(tally, items[at], weights[at] * factor)

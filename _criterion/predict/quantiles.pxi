@@ -16,7 +16,7 @@ cdef enum:
 
 cdef inline Py_ssize_t count_up_to(const double* rising, Py_ssize_t size,
                                    double limit) noexcept nogil:
-    """Count the elements that are at most `limit`, leaving out the last."""
+    """Count the elements that are at most `limit`, among all but the last element."""
     cdef Py_ssize_t half, count = 0
     while size > 1:
         half = size // 2
@@ -39,8 +39,8 @@ cdef inline double quantile_of(const double* values, const double* cumulative, P
                                double level, int lean) noexcept nogil:
     """Read a quantile off sorted values and their running weights (NULL if all are 1).
 
-    Where the level meets a step, to within rounding, a whole interval minimises the loss: `lean`
-    picks its low end (-1), its midpoint (0) or its high end (1).
+    If the level falls on a step of the distribution function, to within rounding, a whole interval
+    minimises the loss. `lean` then picks its low end (-1), its midpoint (0) or its high end (1).
     """
     cdef Py_ssize_t low, high
     cdef double goal, error = 4 * DBL_EPSILON
@@ -58,7 +58,10 @@ cdef inline double quantile_of(const double* values, const double* cumulative, P
 
 cdef inline void many_quantiles(const double* values, const double* cumulative, Py_ssize_t size,
                                 const double[:] levels, double* out) noexcept nogil:
-    """Do as `quantile_of` does with the midpoint. Searches run side by side, so none waits."""
+    """Compute `quantile_of` with `lean` 0 at many levels.
+
+    The binary searches run in lockstep, so that their memory reads overlap.
+    """
     cdef Py_ssize_t low[SEARCHES]
     cdef double limit[SEARCHES]
     cdef Py_ssize_t j, half, width, count, first = 0
@@ -80,7 +83,7 @@ cdef inline void many_quantiles(const double* values, const double* cumulative, 
 
 
 cdef inline double half_gap(double origin, double value) noexcept nogil:
-    """Means are summed as these, which keep equal values exact and cannot overflow."""
+    """Give half of value − origin. Means summed this way keep ties exact and cannot overflow."""
     return value / 2 - origin / 2
 
 
@@ -100,7 +103,7 @@ cdef double mean_between(const double* values, const double* cumulative, Py_ssiz
 
 
 def count_passed(const double[:, ::1] table, const double[:] y):
-    """Count (2, rows) the values in each rising row that are below its y, and those up to it."""
+    """Give (2, rows): how many values of each sorted row are below its y, and at most its y."""
     found = np.empty((2, table.shape[0]), np.int64)
     cdef int64_t[:, ::1] counts = found
     cdef Py_ssize_t row, size = table.shape[1]
@@ -129,7 +132,7 @@ def cumulate(const double[::1] weights, const int64_t[::1] offsets):
 def set_quantiles(const double[::1] values, const double[::1] cumulative,
                   const int64_t[::1] offsets, const int32_t[::1] sets, const double[:, :] levels,
                   int lean):
-    """Give quantiles (sets, levels) of sorted stretches of `values`; NaN for an empty one.
+    """Give quantiles (sets, levels) of sorted ranges of `values`; NaN for an empty one.
 
     `levels` has one row for all sets, or one for each.
     """
@@ -149,7 +152,7 @@ def set_quantiles(const double[::1] values, const double[::1] cumulative,
 
 def set_means(const double[::1] values, const double[::1] cumulative, const int64_t[::1] offsets,
               const int32_t[::1] sets, double low, double high):
-    """Give the mean of each such stretch between two levels."""
+    """Give the mean between two levels of each sorted range of `values`; NaN for an empty one."""
     found = np.empty(sets.shape[0])
     cdef double[::1] out = found
     cdef Py_ssize_t i, start, size

@@ -10,10 +10,11 @@ import numpy as np
 
 
 cdef enum:
-    # Walks advance side by side, one step each, so that they wait for memory together.
+    # A walk takes one row down one tree. Many walks advance in lockstep, so that their memory reads
+    # overlap.
     WALKS = 256
     STEPS = 3  # between checks for walks that have ended
-    SPREAD_CELLS = 4096  # sparse rows are written out in blocks of about this size
+    SPREAD_CELLS = 4096  # sparse rows are made dense in blocks of about this size
     # The low bits of `Fork.column`.
     MISSING_LEFT = 1
     BY_CATEGORY = 2
@@ -23,7 +24,9 @@ cdef enum:
 
 cdef struct Fork:
     # A leaf's threshold is NaN and it is its own right child, so a walk stays there.
-    double threshold  # for categories, where their count and then their codes are in `sets`
+    # A categorical split's threshold is an index into `sets`, where the number of its categories
+    # is followed by their codes.
+    double threshold
     int32_t column  # the feature and the flags
     int32_t right
 
@@ -80,7 +83,7 @@ cdef class Router:
                 n_codes += count
 
     cdef inline bint goes_left(self, const Fork* fork, double value) noexcept nogil:
-        """Decide for a category or a missing value."""
+        """Return whether a category or a missing value goes to the left child."""
         cdef bint missing_left = fork.column & MISSING_LEFT
         if isnan(value):
             return missing_left
@@ -120,7 +123,7 @@ cdef class Router:
 
     cdef void route(self, Table table, const int32_t* rows, Py_ssize_t n_rows, const int32_t* roots,
                     Py_ssize_t n_trees, int32_t* leaves) noexcept nogil:
-        """Send dense rows down one tree after another, while each is in the cache."""
+        """Send all the dense rows down one tree at a time, so that the tree stays in the cache."""
         cdef Py_ssize_t tree, i, row
         cdef Walks walks
         walks.count = 0

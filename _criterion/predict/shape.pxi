@@ -44,7 +44,7 @@ def add_up(const int32_t[::1] right, values):
 
 
 def count_rows(const int32_t[::1] right, const int64_t[::1] offsets):
-    """Give each node the number of rows below it. A leaf's start at its offset."""
+    """Give each node the number of rows below it. `offsets` says where each node's rows start."""
     found = np.empty(right.shape[0], np.int64)
     cdef int64_t[::1] sizes = found
     cdef Py_ssize_t node, last
@@ -84,7 +84,7 @@ def nearest_marked(const int32_t[::1] parent, const uint8_t[::1] marked):
 
 
 def stand_ins(const int32_t[::1] parent, const int64_t[::1] sizes, int64_t size):
-    """Do as `Nodes.stand_ins` says. One more element, -1, serves for a tree that is left out."""
+    """Compute `Nodes.stand_ins`. The extra last element, -1, is for a tree that is left out."""
     found = np.empty(parent.shape[0] + 1, np.int32)
     cdef int32_t[::1] nearest = found
     cdef Py_ssize_t node, above
@@ -101,7 +101,7 @@ def stand_ins(const int32_t[::1] parent, const int64_t[::1] sizes, int64_t size)
 
 cdef void find_profits(const int32_t[::1] right, const double[::1] gains, double cost,
                        double[::1] best) noexcept nogil:
-    """Give each split that pruning keeps the profit of its subtree, and any other split 0."""
+    """Give each kept split its subtree's total gain minus total cost, and each pruned split 0."""
     cdef Py_ssize_t node
     cost *= 1 + 1e-12
     for node in range(right.shape[0] - 1, -1, -1):
@@ -122,7 +122,7 @@ def splits_that_pay(const int32_t[::1] right, const double[::1] gains, double co
 def leaves_after_pruning(const int32_t[::1] right, const int32_t[::1] parent,
                          const double[::1] gains, const double[::1] costs,
                          const int32_t[::1] leaves):
-    """Give the nodes (costs, rows) that stand in for some leaves, if a split costs so much."""
+    """Give the node (costs, rows) that each of `leaves` becomes after pruning at each cost."""
     found = np.empty((costs.shape[0], leaves.shape[0]), np.int32)
     cdef int32_t[:, ::1] out = found
     cdef int32_t[::1] stand_in = np.empty(right.shape[0], np.int32)
@@ -165,7 +165,7 @@ def monotonic_limits(const int32_t[::1] right, const int8_t[::1] direction,
 
 
 def list_paths(const int32_t[::1] parent, const int32_t[::1] leaves, const int64_t[::1] offsets):
-    """List the nodes from the root to each leaf, one path to each stretch of `offsets`."""
+    """List the nodes from the root to each leaf. Path i starts at `offsets[i]`."""
     paths = np.empty(offsets[leaves.shape[0]], np.int32)
     cdef int32_t[::1] path = paths
     cdef Py_ssize_t i, at, node

@@ -5,7 +5,7 @@ from libc.stdlib cimport qsort
 
 
 cdef packed struct Share:
-    double running  # up to and with this item; the last is exactly 1
+    double running  # the share up to and including this item; the last is exactly 1
     int32_t item
 
 
@@ -23,7 +23,7 @@ cdef int compare_shares(const void* first, const void* second) noexcept nogil:
 
 
 cdef Py_ssize_t make_running(Share* shares, Py_ssize_t size) noexcept nogil:
-    """Turn a leaf's plain weights into running shares, one for each item. Count those."""
+    """Turn a leaf's weights into cumulative shares, one per distinct item. Return their count."""
     cdef Py_ssize_t i, count = 0
     cdef double total = 0
     cdef bint in_order = True
@@ -42,7 +42,7 @@ cdef Py_ssize_t make_running(Share* shares, Py_ssize_t size) noexcept nogil:
 
 cdef inline int64_t first_above(const Share* shares, int64_t low, int64_t high,
                                 Py_ssize_t item) noexcept nogil:
-    """Find the first place from `low` on whose item is higher, or else `high`."""
+    """Find the first position from `low` on whose item exceeds `item`, or else give `high`."""
     cdef int64_t half, size = high - low + 1
     while size > 1:
         half = size // 2
@@ -57,7 +57,7 @@ cdef inline double share_before(const Share* shares, int64_t start, int64_t at) 
 
 cdef Py_ssize_t first_item_past(const Share* shares, const int64_t* offsets, const int32_t* leaves,
                                 Py_ssize_t n_trees, double goal, Bracket* brackets) noexcept nogil:
-    """Find by halving the first item at which the leaves' running shares sum to over `goal`.
+    """Find by bisection the first item at which the leaves' cumulative shares sum to over `goal`.
 
     If there is none, give their last item.
     """

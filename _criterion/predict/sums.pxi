@@ -1,7 +1,7 @@
 # Sums over trees: of one value for each leaf, or of a row of quantiles.
 #
-# Every step here rises with each of its inputs, even as rounded. So quantiles never cross, and
-# monotonic trees give a monotonic answer, to the last bit.
+# Every operation here is non-decreasing in each of its inputs, even after rounding. Quantiles
+# therefore never cross, and monotonic trees give an exactly monotonic answer.
 
 from libc.math cimport INFINITY, NAN
 from libc.stdint cimport int32_t
@@ -10,11 +10,11 @@ import numpy as np
 
 
 cdef enum:
-    HALVINGS = 8  # of the way from one knot to the next
+    HALVINGS = 8  # how many times `interpolate` halves the interval between two knots
 
 
 def add_leaves(const int32_t[:, ::1] leaves, const double[::1] values, double[::1] sums):
-    """Add its leaves' values to each row's sum, one after the other."""
+    """Add the values of each row's leaves to that row's sum, in the order of the trees."""
     cdef Py_ssize_t row, tree
     cdef double total
     with nogil:
@@ -45,16 +45,18 @@ def average_rows(const int32_t[:, ::1] nodes, const double[:, ::1] table):
                     for j in range(width):
                         total[j] += values[j]
                         least[j], most[j] = min(least[j], values[j]), max(most[j], values[j])
-            for j in range(width):  # trees that agree on a tied target give just that
+            # Clip the mean, so that trees that agree on a value give exactly that value.
+            for j in range(width):
                 total[j] = min(max(total[j] / count, least[j]), most[j]) if count else NAN
     return found
 
 
 def interpolate(const double[:, ::1] table, const double[:, :] places):
-    """Read each rising row at some places, which count its knots from 0.
+    """Interpolate each sorted row at `places`, which are fractional indices of its knots.
 
-    `places` has one row for all rows, or one for each. The way is halved again and again, since
-    neither a + t (b − a) nor (1 − t) a + t b rises with all of a, b and t once it is rounded.
+    `places` has one row for all rows, or one for each. The interval between two knots is halved
+    repeatedly, because after rounding neither a + t (b − a) nor (1 − t) a + t b is monotonic in all
+    of a, b and t.
     """
     found = np.empty((table.shape[0], places.shape[1]))
     cdef double[:, ::1] out = found
