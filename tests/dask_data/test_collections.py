@@ -13,9 +13,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-import torchml as ml
 from torchml.conformal import ConformalRegressor
-from torchml.ensemble import AutoQuantileForest, RandomForestRegressor, _forest
+from torchml.ensemble import AutoQuantileForest, RandomForestRegressor
 from torchml.linear_model import Ridge, RidgeCV
 from torchml.tree import DecisionTreeRegressor
 
@@ -127,46 +126,6 @@ def test_filtered_and_sparse_arrays(data, make):
     assert_allclose(found.predict(X), make().fit(sparse.csr_array(X), y).predict(X))
 
 
-def test_a_forest_samples_sorted_data_evenly_whatever_its_partitions(monkeypatch, tmp_path):
-    monkeypatch.setattr(_forest, "POOL_ROWS", 1000)
-    y = np.arange(20_000.0)
-    X = y[:, None]
-    model = forest(oob_score=True, min_samples_leaf=3).fit(
-        da.from_array(X, ((10, 15_000, 990, 4000), 1)), y
-    )
-    kept = model._fitted.state.forest.y
-    assert len(np.unique(kept)) == 1000
-    assert_allclose(np.histogram(kept, 4, (0, 20_000))[0], 250, atol=50)
-    assert_array_equal(
-        forest(min_samples_leaf=3).fit(da.from_array(X, 777), y).predict(X), model.predict(X)
-    )
-    assert model.oob_score_ > 0.9
-    assert not hasattr(model, "oob_prediction_")
-    with pytest.raises(ValueError, match="sample"):
-        model.oob_quantiles(0.5)
-    model.save(tmp_path / "forest.pt")
-    rows, weights = ml.load(tmp_path / "forest.pt").neighbors(X[::500], 1000)
-    assert_array_equal(rows < 0, weights == 0)
-    assert_allclose((y[rows] * weights).sum(1), model.predict_mean(X[::500]))
-
-
-@pytest.mark.parametrize(
-    ("asked", "kept", "drawn"), [(50, 100, 50), (300, 300, 300), (0.5, 200, 200)]
-)
-def test_max_samples_counts_draws_and_can_raise_the_bound(monkeypatch, data, asked, kept, drawn):
-    monkeypatch.setattr(_forest, "POOL_ROWS", 100)
-    model = forest(max_samples=asked).fit(da.from_array(data[0], 90), data[1])
-    assert len(model._fitted.state.forest.y) == kept
-    assert model._fitted.state.forest.trees.counts.sum() == 8 * drawn
-
-
-def test_rows_without_weight_take_no_room_in_the_sample(monkeypatch, data):
-    monkeypatch.setattr(_forest, "POOL_ROWS", 100)
-    (X, y), weights = data, np.arange(400) >= 320
-    model = forest().fit(da.from_array(X, 90), y, da.from_array(weights, 50))
-    assert_array_equal(model.predict(X), forest().fit(X[320:], y[320:]).predict(X))
-
-
 MODELS = [
     Ridge(),
     RidgeCV(),
@@ -207,7 +166,7 @@ def test_predictions_are_lazy_and_outlast_a_refit(data):
         assert_array_equal(array.compute(), values)
 
 
-@pytest.mark.parametrize("model", MODELS[1:2] + MODELS[3:], ids=lambda model: type(model).__name__)
+@pytest.mark.parametrize("model", MODELS[1:2] + MODELS[3:5], ids=lambda model: type(model).__name__)
 def test_other_models_refuse_to_collect_the_data(model, data):
     with pytest.raises(TypeError, match=r"X is a Dask collection.*RandomForestRegressor"):
         model.fit(da.from_array(data[0]), da.from_array(data[1]))

@@ -2,6 +2,7 @@
 
 import os
 
+import dask
 import dask.array as da
 import joblib
 import pytest
@@ -9,8 +10,9 @@ from distributed import Client, LocalCluster, WorkerPlugin
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.model_selection import cross_val_score
 
+from torchml._core.boosting.centre import CentreFitter
 from torchml._core.trees.bagging import Bagging
-from torchml.ensemble import RandomForestRegressor
+from torchml.ensemble import GradientBoostingRegressor, RandomForestRegressor
 from torchml.linear_model import Ridge
 
 MEMORY_LIMIT = 1_200_000_000
@@ -68,6 +70,10 @@ def forest(**options):
     return RandomForestRegressor(n_estimators=16, random_state=0, **options)
 
 
+def booster():
+    return GradientBoostingRegressor(n_estimators=30, random_state=0)
+
+
 def assert_same_fit(found, expected):
     found, expected = found.state_dict(), expected.state_dict()
     assert found.keys() == expected.keys()
@@ -102,7 +108,7 @@ def test_data_larger_than_a_worker_completes(client):
     assert_allclose(ridge.weight, [1, 3] + [0] * 39, atol=1e-9)
     assert abs(ridge.predict(X) - y).max().compute() < 1e-9
     model = RandomForestRegressor(n_estimators=2, max_depth=6, max_features=None).fit(X, y)
-    assert len(model._fitted.state.forest.y) == 100_000
+    assert len(model._fitted.state.forest.y) == pytest.approx(200_000, rel=0.02)
     assert abs(model.predict(X) - y)[::400_000].mean().compute() < 0.05
     assert set(client.nthreads()) == workers
 
@@ -112,6 +118,18 @@ def test_a_worker_lost_while_trees_grow_changes_nothing(data):
     expected = forest().fit(*data)
     with joblib.parallel_config(backend="dask"):
         assert_same_fit(forest().fit(*data), expected)
+
+
+@pytest.mark.usefixtures("small_samples")
+@pytest.mark.parametrize("make", [forest, booster])
+def test_samples_grow_on_the_workers_and_outlast_one_of_them(data, make, request, monkeypatch):
+    X, y = (da.from_array(values, 250) for values in data)
+    with dask.config.set(scheduler="synchronous"):
+        expected = make().fit(X, y)
+    monkeypatch.setattr(Bagging, "_grow_tree", Bagging._grow_tree if make is booster else None)
+    monkeypatch.setattr(CentreFitter, "_boost", None)
+    request.getfixturevalue("losing_a_worker")
+    assert_same_fit(make().fit(X, y), expected)
 
 
 @pytest.mark.usefixtures("losing_a_worker")

@@ -33,3 +33,10 @@ def compute(results: Any) -> Any:
     import dask
 
     return dask.compute(results)[0]
+
+
+def persist(results: Any) -> Any:
+    """The same, but keep the results where they are computed, and return them still delayed."""
+    import dask
+
+    return dask.persist(results)[0]

@@ -34,8 +34,8 @@ def refuse_dask(values: Any, name: str) -> None:
     if is_dask(values):
         raise TypeError(
             f"{name} is a Dask collection, but this call needs all of it in memory. If it fits, "
-            f"pass {name}.compute(). With a Dask X, Ridge, RandomForestRegressor and "
-            "ExtraTreesRegressor can fit, and every model can predict and score."
+            f"pass {name}.compute(). With a Dask X, Ridge and all the ensembles, such as "
+            "RandomForestRegressor, can fit, and every model can predict and score."
         )
 
 

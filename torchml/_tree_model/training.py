@@ -1,12 +1,17 @@
 """From the arguments of `fit` to the rows that the engine takes."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from torchml._core.forecast.outlook import Outlook
+from torchml._core.samples import Samples
 from torchml._core.trees.presort import tame_weights
 from torchml._core.trees.training import TrainingRows
+from torchml._dask.samples import count_weighted, deal
+from torchml._dask.survey import read_partitions
 from torchml._inputs import Schema, Target, check_aligned, check_sample_weight, check_targets
 from torchml._inputs.groups import read_groups
 from torchml._inputs.timeline import read_timeline
@@ -22,6 +27,9 @@ class Training(NamedTuple):
     target: Target
     table: TrainingRows
     total_weight: float  # in the user's units
+    # Of Dask data that is too large for the client, the table is only a sample.
+    positions: np.ndarray | None = None  # of its rows in the whole
+    samples: Samples | None = None  # further ones, on the workers
 
     @classmethod
     def read(
@@ -45,6 +53,32 @@ class Training(NamedTuple):
             timeline=read_timeline(time, schema, features, weights),
         )
         return cls(schema, target, table, total)
+
+    @classmethod
+    def read_dask(
+        cls,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        clusters: Any,
+        time: Any,
+        n_threads: int,
+        seed: int,
+        sample_size: Callable[[int], int],
+        most_samples: int,
+    ) -> tuple["Training", int]:
+        """Return also how many rows have weight. `sample_size` is told that number too."""
+        if clusters is not None:
+            raise TypeError("clusters cannot be used with a Dask X. Fit on rows in memory.")
+        schema, partitions = read_partitions(X, y, sample_weight)
+        n_rows = sum(counts := count_weighted(partitions, sample_weight is not None))
+        size = sample_size(n_rows)
+        own, target, samples = deal(schema, partitions, counts, size, most_samples, seed)
+        data = cls.read(own.X, own.y, own.weights, None, None, n_threads)
+        timeline = read_timeline(time, schema, own.X, own.weights)
+        table = replace(data.table, category_counts=schema.category_counts, timeline=timeline)
+        positions = None if len(own.y) == partitions.spans[-1].stop else own.positions
+        return cls(schema, target, table, data.total_weight, positions, samples), n_rows
 
     def fitted(
         self, state: Any, levels: tuple[float, ...] | None, outlook: Outlook | None

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from numbers import Integral
+from types import SimpleNamespace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -15,9 +16,6 @@ from torchml._core.predictor import Predictor
 from torchml._core.saved import fetch, fetch_array
 from torchml._core.trees.forest import Forest
 from torchml._core.trees.monotonic import MonotonicForest
-from torchml._core.trees.training import TrainingRows
-from torchml._dask.pool import count_weighted, draw_pool
-from torchml._dask.survey import read_partitions
 from torchml._inputs import (
     MAX_ROWS,
     Schema,
@@ -28,7 +26,6 @@ from torchml._inputs import (
     draw_seed,
     is_dask,
 )
-from torchml._inputs.timeline import read_timeline
 from torchml._io.state import Fitted
 from torchml._tree_model.parameters import (
     read_constraints,
@@ -39,8 +36,8 @@ from torchml._tree_model.parameters import (
 from torchml._tree_model.training import Training
 from torchml.ensemble._queries import ForestQueries, ForestState
 
-# The most rows of Dask data that a forest keeps, unless `max_samples` asks for more.
-POOL_ROWS = 100_000
+# Of Dask data, each group of trees has a sample of its own. `max_samples` can ask for more rows.
+SAMPLE_ROWS, MOST_SAMPLES = 100_000, 20
 
 
 class ForestRegressor(ForestQueries):
@@ -99,54 +96,51 @@ class ForestRegressor(ForestQueries):
         n_trees = check_integer(self.n_estimators, "n_estimators", 1, 2**24)
         kept = self._fitted if check_flag(self.warm_start, "warm_start") else None
         seed = kept.state.seed if kept else draw_seed(self.random_state)
-        data, positions, n_rows = self._read(X, y, sample_weight, clusters, seed)
+        data, draws = self._read(X, y, sample_weight, clusters, seed)
         constraints = read_constraints(self.monotonic_cst, data.schema)
         data = data._replace(table=replace(data.table, **constraints))
-        digest = _table_digest(data.table)
+        digest = _digest(data)
         earlier = _earlier_fit(kept, data, digest, n_trees) if kept else None
-        n_held = len(data.table.weighted)
-        draws = self._draws_per_row(n_rows or n_held)
-        if n_rows and draws and self.max_samples is not None:
-            draws *= n_rows / n_held
         rules_for = partial(
             read_rules,
-            self,
+            SimpleNamespace(**self.get_params()),  # workers need not be sent an earlier fit
             random_thresholds=self._random_thresholds,
             shuffle=True,
             auto_leaf=AUTO_LEAF,
         )
-        plan, n_kept = (
-            ForestPlan(rules_for, levels, draws, seed),
-            earlier.learner.n_trees if earlier else 0,
-        )
+        plan = ForestPlan(rules_for, levels, draws, seed)
+        n_kept = earlier.learner.n_trees if earlier else 0
         with tqdm(total=n_trees - n_kept, unit="tree", disable=not self.verbose) as progress:
-            (predictor, outlook), size = fit_forest(
-                data.table, plan, n_trees, tune, progress.update, earlier
+            (predictor, outlook), size, positions = fit_forest(
+                data.table, plan, n_trees, tune, progress.update, earlier, data.samples
             )
         _ = predictor.learner.trees.nodes.router  # so that the first prediction is quick too
-        state = ForestState(predictor, size, seed, digest, positions)
+        state = ForestState(predictor, size, seed, digest, data.positions)
+        if positions is not None:
+            score = self._score_held_out(data.fitted(state, levels, None), data.table)
+            state = state._replace(positions=positions, held_out_score=score)
         return self._commit(data.fitted(state, levels, outlook))
 
     def _read(
         self, X: Any, y: Any, sample_weight: Any, clusters: Any, seed: int
-    ) -> tuple[Training, np.ndarray | None, int | None]:
-        """Return the training rows. For a sample, add its positions and the size of the whole."""
+    ) -> tuple[Training, float | None]:
+        """Return the training rows, and a tree's draws for each row of the sample that it has."""
+        arguments = X, y, sample_weight, clusters, self.time, self._count_threads()
         if not is_dask(X):
-            data = Training.read(X, y, sample_weight, clusters, self.time, self._count_threads())
-            return data, None, None
-        if clusters is not None:
-            raise TypeError("clusters cannot be used with a Dask X. Fit on rows in memory.")
-        schema, partitions = read_partitions(X, y, sample_weight)
-        counts = count_weighted(partitions, sample_weight is not None)
-        draws = 0 if self.max_samples is None else self._draws_per_row(sum(counts)) or 0
-        size = max(POOL_ROWS, round(draws * sum(counts)))
-        features, labels, positions = draw_pool(schema, partitions, counts, size, seed)
-        data = Training.read(features, labels.y, labels.weights, None, None, self._count_threads())
-        timeline = read_timeline(self.time, schema, features, labels.weights)
-        table = replace(data.table, category_counts=schema.category_counts, timeline=timeline)
-        data = data._replace(schema=schema, target=labels.target, table=table)
-        whole = len(positions) == partitions.spans[-1].stop
-        return (data, None, None) if whole else (data, positions, sum(counts))
+            data = Training.read(*arguments)
+            return data, self._draws_per_row(len(data.table.weighted))
+
+        def n_draws(n_rows: int) -> float:
+            draws = self._draws_per_row(n_rows)
+            return draws * n_rows if draws and self.max_samples is not None else 0
+
+        # Constraints are fitted to the out-of-bag rows of all trees, which must share one sample.
+        most = MOST_SAMPLES if self.monotonic_cst is None else 0
+        data, n_rows = Training.read_dask(
+            *arguments, seed, lambda n_rows: max(SAMPLE_ROWS, round(n_draws(n_rows))), most
+        )
+        size = data.samples.size if data.samples else len(data.table.weighted)
+        return data, n_draws(n_rows) / size or self._draws_per_row(n_rows)
 
     def _draws_per_row(self, n_rows: int) -> float | None:
         oob_score = check_flag(self.oob_score, "oob_score")
@@ -176,7 +170,10 @@ class ForestRegressor(ForestQueries):
             check_integer(saved["node_size"], "node_size", -MAX_ROWS, 2**31),
             check_integer(saved["seed"], "seed"),
         )
-        state = ForestState(predictor, size, seed, fetch(saved, "digest", int), positions)
+        digest, score = fetch(saved, "digest", int), None
+        if "held_out_score" in saved:
+            score = fetch(saved, "held_out_score", float | None)
+        state = ForestState(predictor, size, seed, digest, positions, score)
         return Fitted(schema, target, state)
 
 
@@ -184,13 +181,10 @@ def _earlier_fit(kept: Fitted, data: Training, digest: int, n_trees: int) -> Pre
     """Return the fit that a warm start adds trees to."""
     forest = kept.state.forest
     weights: Any = data.table.weights  # None equals only None
-    same = (
-        kept.state.digest == digest
-        and kept.schema == data.schema
-        and np.array_equal(forest.y, data.table.y)
-        and np.array_equal(forest.weights, weights)
+    same_rows = data.samples is not None or (
+        np.array_equal(forest.y, data.table.y) and np.array_equal(forest.weights, weights)
     )
-    if not same:
+    if not (same_rows and kept.state.digest == digest and kept.schema == data.schema):
         raise ValueError(
             "warm_start needs the X, y, sample_weight, clusters and monotonic_cst of the first "
             "fit, because the trees refer to those. Set warm_start=False to start anew."
@@ -203,9 +197,12 @@ def _earlier_fit(kept: Fitted, data: Training, digest: int, n_trees: int) -> Pre
     return kept.state.predictor
 
 
-def _table_digest(table: TrainingRows) -> int:
+def _digest(data: Training) -> int:
     """Hash the rows in their order, and any constraints. Odd factors lose no bits, modulo 2**64."""
+    table = data.table
     labels = table.y if table.clusters is None else np.column_stack([table.y, table.clusters])
+    if data.samples is not None:  # the forest keeps none of these rows to compare with
+        labels = np.column_stack([labels, table.shares, np.full(len(labels), data.samples.size)])
     digests = _predictor.hash_rows(table.X, np.ascontiguousarray(labels))
     if table.directions.any():
         digests = np.append(digests, table.directions.astype(np.uint64))
@@ -250,8 +247,8 @@ class RandomForestRegressor(ForestRegressor):
     bootstrap : bool, default=True
         Whether each tree draws its rows with replacement, or takes them all.
     max_samples : int or float, optional
-        The number of draws for each tree, or their ratio to the number of rows. Of a Dask `X`, all
-        trees draw from one uniform sample of 100,000 rows, or of this many if that is more.
+        The number of draws for each tree, or their ratio to the number of rows. Of a large Dask
+        `X`, each group of trees has its own sample of about 100,000 rows, or this many if more.
     oob_score : bool, default=False
         Whether to offer `oob_prediction_` and `oob_score_`.
     warm_start : bool, default=False

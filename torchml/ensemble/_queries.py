@@ -12,8 +12,10 @@ from torchml._core.predictor import Predictor
 from torchml._core.scores import explained_share
 from torchml._core.threads import map_blocks
 from torchml._core.trees.forest import Forest
+from torchml._core.trees.training import TrainingRows
+from torchml._core.validation.folds import MOST_HELD_OUT, at_most
 from torchml._dask.lazy import lazy_for_dask
-from torchml._inputs import MAX_ROWS, check_integer, check_levels
+from torchml._inputs import MAX_ROWS, Encoded, check_integer, check_levels
 from torchml._io.state import Fitted
 from torchml._torch.outputs import deliver, deliver_indices
 from torchml._tree_model.base import TreeModel
@@ -21,7 +23,7 @@ from torchml._tree_model.base import TreeModel
 # Stands for the training rows, each seen only by the trees that did not draw it.
 OUT_OF_BAG = object()
 _ROWS_NOT_KEPT = (
-    "This forest kept a sample of its Dask data, so it has no out-of-bag value for each row. "
+    "This forest kept only samples of its Dask data, so it has no out-of-bag value for each row. "
     "Use oob_score_, or predict rows that were held out."
 )
 
@@ -32,6 +34,7 @@ class ForestState(NamedTuple):
     seed: int
     digest: int  # of the training data, by which a warm start knows it
     positions: np.ndarray | None  # of the forest's rows in Dask data, if it has only some
+    held_out_score: float | None = None  # if it grew on the workers, and so has no out-of-bag rows
 
     @property
     def forest(self) -> Forest:
@@ -86,10 +89,10 @@ class ForestQueries(TreeModel):
         Levels and shapes are as in `predict`. A row that every tree drew gets NaN.
         """
         state = self._require_fit().state
-        if not len(state.forest.trees.out_of_bag):
-            raise ValueError("No row is out of bag: fit with bootstrap=True and more trees.")
         if state.positions is not None:
             raise ValueError(_ROWS_NOT_KEPT)
+        if not len(state.forest.trees.out_of_bag):
+            raise ValueError("No row is out of bag: fit with bootstrap=True and more trees.")
         check_levels(quantiles)
         return self.predict(OUT_OF_BAG, quantiles)
 
@@ -102,6 +105,8 @@ class ForestQueries(TreeModel):
     @property
     def oob_score_(self) -> float:
         fitted = self._require_oob_score()
+        if fitted.state.held_out_score is not None:
+            return fitted.state.held_out_score
         predicted = self._predict_scored(OUT_OF_BAG, fitted)
         forest = fitted.state.forest
         known = ~np.isnan(predicted.reshape(len(predicted), -1)[:, 0])
@@ -109,6 +114,12 @@ class ForestQueries(TreeModel):
         if not known.any() or (weights is not None and not weights.any()):
             return np.nan
         return explained_share(forest.y[known], predicted[known], fitted.levels, weights)
+
+    def _score_held_out(self, fitted: Fitted, table: TrainingRows) -> float:
+        """Score the forest on rows that none of its trees saw."""
+        table = table.take(at_most(table.weighted, MOST_HELD_OUT, np.random.default_rng(0)))
+        predicted = self._predict_scored(Encoded(table.X), fitted)
+        return float(explained_share(table.y, predicted, fitted.levels, table.weights))
 
     def _require_oob_score(self) -> Fitted:
         fitted = self._require_fit()

@@ -10,11 +10,14 @@ from torchml._core.boosting.plans import Plan
 from torchml._core.boosting.stack import Stacks
 from torchml._core.fitting.stack import fit_stacks
 from torchml._core.predictor import Predictor
-from torchml._inputs import Schema, Target, check_levels, draw_seed
+from torchml._inputs import Schema, Target, check_levels, draw_seed, is_dask
 from torchml._io.state import Fitted
 from torchml._tree_model.base import TreeModel
 from torchml._tree_model.parameters import read_constraints
 from torchml._tree_model.training import Training
+
+# Of Dask data, each member of the centre is boosted on a sample of its own.
+SAMPLE_ROWS, MOST_SAMPLES = 500_000, 4
 
 
 class StackedState(NamedTuple):
@@ -34,12 +37,17 @@ class StackedModel(TreeModel):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, clusters: Any = None) -> Self:
         levels = tuple(check_levels(self.quantile, "quantile")[0])
-        data = Training.read(X, y, sample_weight, clusters, self.time, self._count_threads())
+        arguments = X, y, sample_weight, clusters, self.time, self._count_threads()
+        seed = draw_seed(self.random_state)
+        if is_dask(X):
+            data, _ = Training.read_dask(*arguments, seed, lambda _: SAMPLE_ROWS, MOST_SAMPLES)
+        else:
+            data = Training.read(*arguments)
         table = replace(data.table, **read_constraints(self.monotonic_cst, data.schema))
-        plan, seed = self._plan(len(table.weighted)), draw_seed(self.random_state)
+        plan = self._plan(data.samples.size if data.samples else len(table.weighted))
         # The bar has no end, since no one knows beforehand when boosting will stop.
         with tqdm(unit="tree", disable=not self.verbose) as progress:
-            predictor, outlook = fit_stacks(table, plan, seed, progress.update)
+            predictor, outlook = fit_stacks(table, plan, seed, progress.update, data.samples)
         return self._commit(data.fitted(StackedState(predictor), levels, outlook))
 
     def _export_state(self, fitted: Fitted) -> dict[str, Any]:

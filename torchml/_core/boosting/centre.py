@@ -2,18 +2,22 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import nnls
 
 from torchml import _predictor
-from torchml._core.boosting.folds import CrossFold
+from torchml._core.boosting.folds import CrossFold, cross_folds
 from torchml._core.boosting.rounds import UNCLIPPED_SHARE, Boosted, Schedule, boost
 from torchml._core.boosting.stack import MOST_WEIGHT, Centre, with_feature
 from torchml._core.boosting.sums import TreeSum
 from torchml._core.boosting.trend import Trend, fit_trends
 from torchml._core.robust import clip_wild, damp_wild
+from torchml._core.samples import Sample, Samples
+from torchml._core.saved import HUGE
+from torchml._core.trees.encoding import CategoryEncoding
 from torchml._core.trees.training import TrainingRows
 from torchml._core.validation.novelty import first_with_same_features
 
@@ -74,6 +78,34 @@ class CentreFitter:
         parts = list(zip((plain, shallow, third), weights[:3], strict=True))
         trend_weight = float(weights[2:].sum()) if trends else 0.0
         return self._combine(trends, trend_weight, parts, guesses @ weights, plain)
+
+    def fit_elsewhere(
+        self,
+        schedule: Schedule,
+        samples: Samples,
+        encoding: CategoryEncoding,
+        output: int,
+        scale: float,
+    ) -> CrossFitted:
+        """Boost one sum on each of some other samples. This table only stretches their mean."""
+        seed = int(self.random.integers(2**63))
+        job = partial(_boost_sample, schedule, output, scale, self.median, seed)
+        found = samples.map_tables(job, range(samples.count), self.table, encoding)
+        self.report(sum(len(part.nodes.roots) for own in found for part in own.sums))
+        terms = [(part, 1 / len(found) / len(own.sums)) for own in found for part in own.sums]
+        boosted, held_out = None, np.zeros(len(self.y))
+        if terms:
+            boosted = TreeSum.join(terms, self.table.category_counts > 0)
+            guess = boosted.predict(self.table.X)
+            # Each sum stopped before its own noise grew, and their mean has less of that noise.
+            stretch = _least_squares(guess[:, None], self._tamed(guess), self.shares)[0]
+            boosted, held_out = replace(boosted, values=boosted.values * stretch), guess * stretch
+        centre, gains = (
+            Centre(self.median, None, 0.0, boosted),
+            np.sum([own.gains for own in found], axis=0),
+        )
+        n_rounds = max(own.n_rounds for own in found)
+        return CrossFitted(centre, [centre] * len(self.folds), held_out, gains, n_rounds, 1.0)
 
     def _boost(self, table: TrainingRows, y: np.ndarray, schedule: Schedule) -> Boosted:
         weights = None if table.weights is None else self.shares * len(y)
@@ -138,6 +170,24 @@ class CentreFitter:
         share = apart.sum() / whole.sum()
         doubt = np.sqrt(np.square(apart - share * whole).sum()) / whole.sum()
         return float(np.sqrt(1 - np.clip(share - doubt, 0, 1) * (1 - 1 / len(by_fold))))
+
+
+def _boost_sample(
+    schedule: Schedule,
+    output: int,
+    scale: float,
+    median: float,
+    seed: int,
+    number: int,
+    table: TrainingRows,
+    _: Sample,
+) -> Boosted:
+    random = np.random.default_rng([seed, number])
+    with np.errstate(over="ignore"):  # the scale was chosen for other rows
+        y = (table.y[:, output] * scale - median).clip(-HUGE, HUGE)
+    folds = cross_folds(table, table.weighted, random)
+    fitter = CentreFitter(table, y, median, table.shares, folds, random, lambda _: None)
+    return fitter._boost(table, y, schedule)._replace(held_out=np.empty(0))
 
 
 def with_extra(table: TrainingRows, values: np.ndarray, direction: int = 0) -> TrainingRows:

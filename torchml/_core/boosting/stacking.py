@@ -13,9 +13,9 @@ from torchml._core.boosting.plans import Plan, Recipe
 from torchml._core.boosting.stack import Member, Places, Stack, Stacks
 from torchml._core.learner import LEAVES
 from torchml._core.losses import row_losses
-from torchml._core.robust import tempered
+from torchml._core.samples import Samples
 from torchml._core.trees.bagging import Bagged, grow_forest
-from torchml._core.trees.encoding import NO_ENCODING
+from torchml._core.trees.encoding import NO_ENCODING, CategoryEncoding
 from torchml._core.trees.forest import Forest
 from torchml._core.trees.kernels import criterion
 from torchml._core.trees.rules import UNLIMITED, Rules
@@ -45,6 +45,7 @@ class Stacker:
     plan: Plan
     random: np.random.Generator
     report: Callable[[int], object] = lambda _: None
+    samples: Samples | None = None  # on which the centre is boosted, in place of the table
 
     def fit(self, table: TrainingRows, rows: np.ndarray) -> Stacks:
         """Fit a stack to each output, on some rows of a table."""
@@ -57,7 +58,9 @@ class Stacker:
         """Return also the trials that come free: each fold with the parts that did not see it."""
         own = _some_rows(table, rows)
         known = np.sort(np.concatenate([f.held_out for f in folds] or [np.arange(len(rows))]))
-        outputs = [self._fit_output(own, y, folds, known) for y in own.y.T]
+        outputs = [
+            self._fit_output(own, i, folds, known, table.encoding) for i in range(own.y.shape[1])
+        ]
         whole = Stacks(
             [_finished(*output) for output in outputs],
             np.sum([output.centre.gains for output in outputs], axis=0),
@@ -71,15 +74,22 @@ class Stacker:
         return whole, trials
 
     def _fit_output(
-        self, table: TrainingRows, y: np.ndarray, folds: Sequence[CrossFold], known: np.ndarray
+        self,
+        table: TrainingRows,
+        output: int,
+        folds: Sequence[CrossFold],
+        known: np.ndarray,
+        encoding: CategoryEncoding,
     ) -> Output:
         """`known` are the rows that have a held-out centre, from which the spread is learnt."""
-        plan, scale = self.plan, criterion.scale_for(np.abs(y).max())
-        y, shares = y * scale, tempered(np.ones(len(y)) if table.weights is None else table.weights)
+        plan, scale = self.plan, criterion.scale_for(np.abs(table.y[:, output]).max())
+        y, shares = table.y[:, output] * scale, table.shares
         median = float(np.quantile(y, 0.5, method="inverted_cdf", weights=shares))
-        centre = CentreFitter(
-            table, y - median, median, shares, folds, self.random, self.report
-        ).fit(plan.schedule, plan.has_several_sums)
+        fitter = CentreFitter(table, y - median, median, shares, folds, self.random, self.report)
+        if self.samples is None:
+            centre = fitter.fit(plan.schedule, plan.has_several_sums)
+        else:
+            centre = fitter.fit_elsewhere(plan.schedule, self.samples, encoding, output, scale)
 
         limits, held_out = np.array([y.min(), y.max()]), median + centre.held_out[known]
         y, shares, table = y[known], shares[known], _some_rows(table, known)
@@ -129,9 +139,6 @@ class CrossFitTrial(Trial):
         has_tree = [leaves.max(axis=1) >= 0 for own in self._leaves for leaves in own]
         self.held_out = fold[np.all(has_tree, axis=0)]
 
-    def times_fitted(self, keys: np.ndarray) -> np.ndarray:
-        return np.bincount(keys[self.table.weighted])[keys[self.held_out]] - 1
-
     def locate(self, rows: np.ndarray, unseen: Sequence[int] = ()) -> list[Places]:
         X, places = self.table.X[rows], self._fold.searchsorted(rows)
         X = self.table.encoding.hide(X, unseen) if unseen else X
@@ -145,16 +152,8 @@ def _some_rows(table: TrainingRows, rows: np.ndarray) -> TrainingRows:
     # Beside their statistics, a few categories are still split into sets, for their interactions.
     # IDs are not: a new one would take whichever side of each split was the heavier.
     ids = [f for f in table.encoding.statistics if table.category_counts[f] > FEW_CATEGORIES]
-    return replace(
-        table,
-        X=table.X[rows],
-        y=table.y[rows],
-        weights=None if table.weights is None else table.weights[rows],
-        clusters=table.clusters_of(rows),
-        unused=(*table.unused, *ids),
-        encoding=NO_ENCODING,
-        output_scales=None,
-    )
+    unused = (*table.unused, *ids)
+    return replace(table.take(rows), unused=unused, encoding=NO_ENCODING, output_scales=None)
 
 
 def _finished(stack: Stack, centre: CrossFitted) -> Stack:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,12 +16,15 @@ from torchml._core.fitting.common import (
 )
 from torchml._core.fitting.forecast import Fits
 from torchml._core.fitting.forward import Prepared, with_forecaster, with_refits
+from torchml._core.fitting.groups import grow_in_groups
 from torchml._core.fitting.monotonic import constrain
 from torchml._core.learner import ALL_ROWS, LEAVES
 from torchml._core.losses import row_losses
 from torchml._core.predictor import Predictor, plain_level
+from torchml._core.samples import Samples
 from torchml._core.trees.bagging import Bagged, grow_forest
 from torchml._core.trees.forest import Forest
+from torchml._core.trees.importance import out_of_bag_gains
 from torchml._core.trees.presort import SortedRows
 from torchml._core.trees.rules import Rules
 from torchml._core.trees.training import TrainingRows
@@ -28,7 +32,7 @@ from torchml._core.validation.calibrate import ENOUGH_ROWS, calibrate
 from torchml._core.validation.folds import MOST_HELD_OUT, at_most
 from torchml._core.validation.quantiles import QuantileSearch, by_simplicity
 from torchml._core.validation.selection import simplest_within_noise
-from torchml._core.validation.trials import HeldOut, OutOfBagTrial, Trial
+from torchml._core.validation.trials import HeldOut, OtherRowsTrial, OutOfBagTrial, Trial
 
 AUTO_LEAF = 2  # rows; larger nodes then stand in for the leaves, as held-out loss decides
 LADDERS = ((-10, -40, -160, -640, -2560), (15, 60, 250, 1000, 4000))
@@ -69,6 +73,15 @@ class ForestPlan:
             bagged = replace(forest, trees=Bagged.join(trees))
         return constrain(forest, bagged, table, rows, plain_level(self.levels), self.seed)
 
+    def grow_group(self, tune: bool, indices: range, table: TrainingRows) -> Bagged:
+        """Grow trees that will join those of other samples, and so lose their out-of-bag rows."""
+        forest = self.grow(indices, table, table.weighted)
+        trees = forest.without_out_of_bag().trees
+        if not (tune and len(forest.trees.out_of_bag)):
+            return trees
+        gains = out_of_bag_gains(forest, self.levels).clip(0)
+        return trees._replace(gains=gains * len(indices) / (gains.sum() or 1))
+
     def for_forecasts(self, n_trees: int) -> Fit:
         """Return a way to grow lighter trees. A forecast's error is mostly drift, not detail."""
 
@@ -84,6 +97,12 @@ class ForestPlan:
     def leaves_rows_out(self) -> bool:
         """Whether most rows are out of bag in enough trees to be judged there."""
         return self.draws is not None and self.draws < 2
+
+
+class FittedForest(NamedTuple):
+    prepared: Prepared
+    node_size: int  # that the plain prediction comes from
+    positions: np.ndarray | None  # of its rows in the whole table, if it grew on other samples
 
 
 def choose_encoding(encoder: CategoryEncoder, plan: ForestPlan) -> tuple[int, ...]:
@@ -107,8 +126,9 @@ def fit_forest(
     tune: bool,
     report: Callable[[int], object],
     earlier: Predictor[Forest] | None = None,
-) -> tuple[Prepared, int]:
-    """Return the predictor, and the size of the nodes that its plain prediction comes from."""
+    samples: Samples | None = None,
+) -> FittedForest:
+    """If there are other samples, the trees grow on those, and the table only judges them."""
     table = replace(with_equal_outputs(table) if tune else table, y=table.y.copy())
     encoder, random = CategoryEncoder(table, plan.seed), np.random.default_rng(plan.seed)
     if earlier is not None:
@@ -117,15 +137,21 @@ def fit_forest(
         features = choose_encoding(encoder, plan) if tune else ()
     encoded = encoder.encode(features, table.weighted)
     indices = range(earlier.learner.n_trees if earlier else 0, n_trees)
-    forest = plan.grow(
-        indices, encoded, table.weighted, report, [earlier.learner.trees] if earlier else []
-    )
+    kept, positions = earlier.learner.trees if earlier else None, None
+    if samples is None:
+        forest = plan.grow(indices, encoded, table.weighted, report, [kept] if kept else [])
+    else:
+        grow = partial(plan.grow_group, tune)
+        forest, positions = grow_in_groups(grow, indices, encoded, samples, kept)
+        report(len(indices))
 
     smaller = range(min(n_trees, max(n_trees // 3, TRIAL_TREES)))
     run = partial(run_trials, encoder, features, partial(plan.grow, smaller))
     trials: list[Trial]
+    if samples is not None:
+        trials = [OtherRowsTrial(forest, encoded, at_most(table.weighted, MOST_HELD_OUT, random))]
     # An out-of-bag row's target would reach the trees through the statistics of its category.
-    if plan.leaves_rows_out and not features:
+    elif plan.leaves_rows_out and not features:
         trials = [OutOfBagTrial(forest, table, at_most(table.weighted, MOST_HELD_OUT, random))]
     else:
         trials = [*run(draw_folds(table, JUDGING_ROWS if tune else ENOUGH_ROWS, random))]
@@ -137,13 +163,13 @@ def fit_forest(
         *calibrate(table, trials, run, search, random, _judging_rows(table, level)),
     )
     if (calibration := predictor.calibration) is None:
-        return with_refits(predictor, table, run), LEAVES
+        return FittedForest(with_refits(predictor, table, run), LEAVES, positions)
     small = plan.for_forecasts(min(n_trees, PILOT_TREES))
     fits = Fits(small, small, plan.for_forecasts(min(n_trees, max(n_trees // 2, TRIAL_TREES))))
-    prepared = with_forecaster(predictor, table, fits)
+    size = int(calibration.sizes[0, calibration.anchor])
     if level is None:
-        return prepared, _choose_mean_size(HeldOut.of(table, trials).at_most(MOST_HELD_OUT, random))
-    return prepared, int(calibration.sizes[0, calibration.anchor])
+        size = _choose_mean_size(HeldOut.of(table, trials).at_most(MOST_HELD_OUT, random))
+    return FittedForest(with_forecaster(predictor, table, fits), size, positions)
 
 
 def _judging_rows(table: TrainingRows, level: float | None) -> int:

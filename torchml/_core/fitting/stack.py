@@ -1,7 +1,6 @@
 """Fit a boosted stack, and calibrate it."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -15,6 +14,7 @@ from torchml._core.fitting.forecast import Fits
 from torchml._core.fitting.forest import ForestPlan, choose_encoding
 from torchml._core.fitting.forward import Prepared, with_forecaster
 from torchml._core.predictor import Predictor
+from torchml._core.samples import Samples
 from torchml._core.trees.rules import Rules
 from torchml._core.trees.training import TrainingRows
 from torchml._core.validation.calibrate import calibrate
@@ -29,16 +29,21 @@ TRIAL_ROWS = 2400
 
 
 def fit_stacks(
-    table: TrainingRows, plan: Plan, seed: int, report: Callable[[int], object]
+    table: TrainingRows,
+    plan: Plan,
+    seed: int,
+    report: Callable[[int], object],
+    samples: Samples | None,
 ) -> Prepared:
     table, random = with_equal_outputs(table), np.random.default_rng(seed)
     features = _choose_features(encoder := CategoryEncoder(table, seed))
-    rows, stacker = table.weighted, Stacker(plan, random, report)
+    rows, stacker = table.weighted, Stacker(plan, random, report, samples)
+    light = Stacker(plan.for_trials(), random, report).fit
     encoded, folds = (
         encoder.encode(features, rows),
         cross_folds(table, rows, random),
     )
-    run = partial(run_trials, encoder, features, replace(stacker, plan=plan.for_trials()).fit)
+    run = partial(run_trials, encoder, features, light)
     # A held-out row's target would reach the trees through the statistics of its category. So one
     # fold is kept out of those, if it has rows enough to calibrate on. If not, it takes more fits.
     if not features:
@@ -55,7 +60,6 @@ def fit_stacks(
     predictor = Predictor(encoded.encoding, stacks, *calibrated, ties=ties)
     draws = min(PILOT_DRAWS / len(rows), 1)
     screen = ForestPlan(partial(Rules.of, levels=None, min_leaf=1), None, draws, seed)
-    light = replace(stacker, plan=plan.for_trials()).fit
     return with_forecaster(predictor, table, Fits(screen.for_forecasts(SCREEN_TREES), light, light))
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from torchml._core import Features
 from torchml._core.forecast.timeline import Timeline
+from torchml._core.robust import tempered
 from torchml._core.trees.bagging import Bagging
 from torchml._core.trees.encoding import NO_ENCODING, CategoryEncoding
 from torchml._core.trees.presort import SortedRows, presort
@@ -34,6 +35,11 @@ class TrainingRows:
     def weighted(self) -> np.ndarray:
         """The rows that have any weight. No others take part in a fit."""
         return np.arange(len(self.y)) if self.weights is None else np.flatnonzero(self.weights)
+
+    @property
+    def shares(self) -> np.ndarray:
+        """The say that each row has in a choice for all rows."""
+        return tempered(np.ones(len(self.y)) if self.weights is None else self.weights)
 
     @property
     def scaled_y(self) -> np.ndarray:

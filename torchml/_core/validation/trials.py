@@ -1,6 +1,5 @@
 """Fits that left some rows out, and those rows, ready to be predicted."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,16 +17,19 @@ from torchml._core.validation.folds import Fold, at_most
 from torchml._core.validation.ranks import effective_count
 
 
-class Trial(ABC):
+class Trial:
     """A learner, the table in the form that it saw, and the rows that it did not see."""
 
     learner: Learner
     table: TrainingRows
     held_out: np.ndarray
 
-    @abstractmethod
     def times_fitted(self, keys: np.ndarray) -> np.ndarray:
-        """Count for each held-out row the fitted rows with its key, a small whole number."""
+        """Count for each held-out row the fitted rows with its key, a small whole number.
+
+        Unless a subclass knows better, all the other rows of the table count as fitted.
+        """
+        return np.bincount(keys[self.table.weighted])[keys[self.held_out]] - 1
 
     def locate(self, rows: np.ndarray, unseen: Sequence[int] = ()) -> Any:
         """Return the places of held-out rows, as if some of their categories were new."""
@@ -50,6 +52,13 @@ class FoldTrial(Trial):
         return np.bincount(keys[self.fitted], minlength=keys.max() + 1)[keys[self.held_out]]
 
 
+class OtherRowsTrial(Trial):
+    """A fit to other samples of the same data, which has seen no row of the table."""
+
+    def __init__(self, learner: Learner, table: TrainingRows, rows: np.ndarray) -> None:
+        self.learner, self.table, self.held_out = learner, table, rows
+
+
 class OutOfBagTrial(Trial):
     """A forest, in which each row meets only the trees that did not draw it."""
 
@@ -60,9 +69,6 @@ class OutOfBagTrial(Trial):
         has_tree = leaves.max(axis=1) >= 0
         self.learner, self.table = forest, table
         self.held_out, self._leaves = rows[has_tree], leaves[has_tree]
-
-    def times_fitted(self, keys: np.ndarray) -> np.ndarray:
-        return np.bincount(keys[self.table.weighted])[keys[self.held_out]] - 1
 
     def locate(self, rows: np.ndarray, unseen: Sequence[int] = ()) -> np.ndarray:
         leaves = self._leaves[self.held_out.searchsorted(rows)]

@@ -1,0 +1,56 @@
+"""Samples of a table that is too large for one machine, and the parts of a model grown on them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from torchml._core import Features
+from torchml._core.trees.encoding import CategoryEncoding
+from torchml._core.trees.presort import tame_weights
+from torchml._core.trees.training import TrainingRows
+
+Result = TypeVar("Result")
+
+
+class Sample(NamedTuple):
+    """Some rows of the table, in their order."""
+
+    X: Features
+    y: np.ndarray  # (rows, outputs)
+    weights: np.ndarray  # in the user's units
+    positions: np.ndarray  # in the whole table
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Uniform samples that stay on the workers. No two share a row, nor any with the client."""
+
+    count: int
+    size: int  # the expected number of rows in each
+    # Runs `job(number, sample)` for each of these samples, wherever it is, and lists the results.
+    map: Callable[[Callable[[int, Sample], Any], Sequence[int]], list[Any]]
+
+    def map_tables(
+        self,
+        job: Callable[[int, TrainingRows, Sample], Result],
+        numbers: Sequence[int],
+        like: TrainingRows,
+        encoding: CategoryEncoding,
+    ) -> list[Result]:
+        """Hand the job each sample also as a table, encoded like the one that the client has."""
+        empty = replace(like.take(np.arange(0)), n_threads=1)
+        return self.map(partial(_on_table, job, empty, encoding), numbers)
+
+
+def _on_table(
+    job: Callable[[int, TrainingRows, Sample], Result],
+    like: TrainingRows,
+    encoding: CategoryEncoding,
+    number: int,
+    sample: Sample,
+) -> Result:
+    X, weights = encoding.apply(sample.X), tame_weights(sample.weights)
+    return job(number, replace(like, X=X, y=sample.y, weights=weights), sample)
