@@ -1,7 +1,9 @@
-"""Forecast the daily orders of four shops, and backtest the intervals by time.
+"""Backtest a forecast by time, and draw it with its bands in forecast.png.
 
-Run it as it is, or give it a CSV file and a target: python examples/forecast.py sales.csv orders
-It needs pandas, and Matplotlib for the picture.
+python examples/forecast.py                   # the README's simulated shops, and its picture
+python examples/forecast.py sales.csv orders  # a CSV file in order of time, and its target
+
+It needs pandas and Matplotlib.
 """
 
 import sys
@@ -16,35 +18,39 @@ LEVELS = [0.1, 0.5, 0.9]
 
 
 def simulated_orders() -> pd.DataFrame:
-    """Return three years of four growing shops, from a kiosk to a warehouse."""
+    """Return the daily orders of two growing shops, which are busiest at weekends."""
     rng = np.random.default_rng(0)
-    days = pd.date_range("2022-01-01", "2024-12-31")
-    sizes = {"kiosk": 20, "corner": 90, "mall": 600, "warehouse": 8000}
-    table = pd.MultiIndex.from_product([days, sizes], names=["day", "shop"]).to_frame(index=False)
-    years = (table["day"] - days[0]).dt.days / 365
-    table["offer"] = rng.random(len(table)) < 0.1
-    usual = table["shop"].map(sizes) * 1.25**years * (1 + 0.15 * np.sin(2 * np.pi * years))
-    usual *= np.where(table["day"].dt.day_of_week < 5, 1, 0.7) * np.where(table["offer"], 1.3, 1)
-    return table.assign(orders=rng.poisson(usual * rng.lognormal(0, 0.06, len(table))))
+    days = pd.date_range("2023-01-01", "2025-03-31")
+    table = pd.DataFrame({"day": days.repeat(2), "shop": ["kiosk", "mall"] * len(days)})
+    table["ads"] = rng.exponential(2, len(table)).round(1)
+    usual = np.where(table["shop"] == "mall", 400, 60) * np.linspace(1, 2, len(table))
+    usual *= np.where(table["day"].dt.day_of_week < 5, 1, 1.3) * 1.01 ** table["ads"]
+    table["orders"] = rng.poisson(usual * rng.lognormal(0, 0.06, len(table)))
+    table.loc[::25, "ads"] = np.nan
+    return table
 
 
 def main() -> None:
-    table, target = (
-        (pd.read_csv(sys.argv[1]), sys.argv[2]) if sys.argv[1:] else (simulated_orders(), "orders")
-    )
-    X, y = table.drop(columns=target), table[target]  # TimeSeriesSplit needs them in order of time
-    for past, later in TimeSeriesSplit(3, test_size=len(y) // 10).split(X):
-        model = ml.ensemble.GradientBoostingRegressor(random_state=0).fit(
-            X.iloc[past], y.iloc[past]
-        )
+    if is_own_file := bool(sys.argv[1:]):
+        table, target = pd.read_csv(sys.argv[1]), sys.argv[2]
+        test_size = len(table) // 10
+    else:
+        table, target = simulated_orders(), "orders"
+        test_size = int((table["day"] >= "2025-02-01").sum())
+    X, y = table.drop(columns=target), table[target]
+
+    for past, later in TimeSeriesSplit(3, test_size=test_size).split(X):
+        model = ml.ensemble.AutoQuantileForest(random_state=0).fit(X.iloc[past], y.iloc[past])
         X_later, y_later = X.iloc[later], y.iloc[later]
         loss = ml.metrics.pinball_loss(y_later, model.predict(X_later, LEVELS), LEVELS)
         covered = ml.metrics.coverage(y_later, *model.predict_interval(X_later, 0.8))
         print(f"After {len(past):,} rows: loss {loss:.4g}, and 80% intervals cover {covered:.0%}")
-    if not sys.argv[1:]:
-        shown = table[table["shop"] == "mall"].tail(200)
-        X_later, y_later = shown.drop(columns=target), shown[target]
-    ml.plot.forecast(model, X_later, y_later).figure.savefig("forecast.png")
+
+    if not is_own_file:
+        shown = (X["shop"] == "mall") & (X["day"] >= "2025-01-01")
+        X_later, y_later = X[shown], y[shown]
+    figure = ml.plot.forecast(model, X_later, y_later).figure
+    figure.savefig("forecast.png", dpi=130, bbox_inches="tight")
     print("The last of those forecasts is drawn in forecast.png.")
 
 
