@@ -50,8 +50,8 @@ class CentreFitter:
         """Boost from the median, and perhaps in two more ways. Then weigh the sums.
 
         The second has shallow trees, for effects that just add up. The third starts from a linear
-        trend and leans to random thresholds, for smooth ones. Constraints rule a trend out, and
-        never let a ramp become a step again, so under them its thresholds are all exact.
+        trend and leans to random thresholds, for smooth ones. Constraints rule a trend out, so
+        under them its thresholds are all random.
         """
         plain = self._boost(self.table, self.y, schedule)
         if not several or not self.folds:
@@ -61,7 +61,7 @@ class CentreFitter:
         trends: list[Trend] = []
         if self.table.directions.any():
             linear, table = np.zeros(len(tame)), self.table
-            schedule = replace(schedule, random_thresholds=(False,))
+            schedule = replace(schedule, random_thresholds=(True,))
         else:
             # A very heavy row would tilt the trend for all rows. The forests give it its due.
             shares = clip_wild(self.shares)

@@ -150,7 +150,8 @@ class _Member:
         weights = None if sample.weights is None else self.weights.take(rows)
         drawn = sample.select(routes, rows, pulls, weights)
         rules = self.rules[number % len(self.rules)]
-        if number < self.n_free:
+        # Below a constrained split, steps are clipped. So every other tree goes without any.
+        if number < self.n_free or (self.n_free and number % 2):
             rules = replace(rules, free_only=True)
         nodes, _ = grow(drawn, rules, seed, poll, n_threads)
         return nodes, nodes.router.leaves(sample.X, _ROOT).ravel()
