@@ -11,7 +11,7 @@ from scipy import sparse
 from sklearn.utils.estimator_checks import check_estimator
 
 from torchml._core.boosting import rounds
-from torchml.ensemble import AutoQuantileForest, GradientBoostingRegressor
+from torchml.ensemble import AutoQuantileForest, GradientBoostingRegressor, _boosting
 from torchml.metrics import coverage, pinball_loss
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -208,7 +208,7 @@ def test_each_output_has_its_own_model():
 def test_threads_change_no_bit(monkeypatch, is_large):
     monkeypatch.setattr(rounds, "FEWEST_CELLS", 1)
     if is_large:  # one fold, whose trees grow side by side and each on several threads
-        monkeypatch.setattr("torchml._core.boosting.folds.ROWS_BOOSTED", 1)
+        monkeypatch.setattr(_boosting, "Schedule", partial(rounds.Schedule, rows_boosted=1))
         monkeypatch.setattr("torchml._core.trees.grow.CELLS_PER_THREAD", 500)
         monkeypatch.setattr(rounds, "FEWEST_FOR_THREADS", 1)
     X, y = line(1500)

@@ -7,7 +7,9 @@ from functools import cached_property, partial
 from typing import Any
 
 from joblib import Parallel, delayed
-from joblib.parallel import get_active_backend
+from joblib.parallel import ThreadingBackend, get_active_backend
+
+from torchml._core.threads import thread_results
 
 
 class Parcel:
@@ -51,6 +53,8 @@ def map_jobs(function: Callable[[Any], Any], items: Iterable[Any], n_threads: in
     backend = get_active_backend(prefer="threads")[0]
     if _is_dask(backend):
         return _map_on_cluster(backend, function, items)
+    if isinstance(backend, ThreadingBackend):  # joblib would look for results only every 10 ms
+        return thread_results(function, items, n_threads)
     results = "generator" if backend.supports_return_generator else "list"
     parallel = Parallel(n_threads, prefer="threads", return_as=results, batch_size=1)
     return parallel(map(delayed(function), items))

@@ -1,6 +1,6 @@
 """Threads that stop when the caller does."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import Self, TypeVar
 
@@ -30,6 +30,20 @@ class Cancellation:
 
     def __exit__(self, *_: object) -> None:
         self.cancelled = True
+
+
+def thread_results(
+    function: Callable[[Item], Result], items: Iterable[Item], n_threads: int
+) -> Iterator[Result]:
+    """Yield the results in order as they are done. Jobs not yet begun end with the caller."""
+    if n_threads == 1:
+        yield from map(function, items)
+        return
+    pool = ThreadPoolExecutor(n_threads)
+    try:
+        yield from pool.map(function, items)
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def thread_map(

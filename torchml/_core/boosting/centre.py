@@ -185,7 +185,7 @@ def _boost_sample(
     random = np.random.default_rng([seed, number])
     with np.errstate(over="ignore"):  # the scale was chosen for other rows
         y = (table.y[:, output] * scale - median).clip(-HUGE, HUGE)
-    folds = cross_folds(table, table.weighted, random)
+    folds = cross_folds(table, table.weighted, schedule.rows_boosted, random)
     fitter = CentreFitter(table, y, median, table.shares, folds, random, lambda _: None)
     return fitter._boost(table, y, schedule)._replace(held_out=np.empty(0))
 

@@ -8,7 +8,6 @@ from torchml._core.trees.training import TrainingRows, renumbered
 from torchml._core.validation.folds import N_FOLDS
 
 MOST_IN_FOLD = 25_000  # rows
-ROWS_BOOSTED = 150_000  # folds are added until their number times the table's rows reaches this
 SHARED_PART, MOST_SHARED = 8, 100  # one in so many units of a fold, and at most so many
 
 
@@ -21,16 +20,19 @@ class CrossFold(NamedTuple):
 
 
 def cross_folds(
-    table: TrainingRows, rows: np.ndarray, random: np.random.Generator
+    table: TrainingRows, rows: np.ndarray, rows_boosted: int, random: np.random.Generator
 ) -> list[CrossFold]:
-    """Hold out each fifth in turn. A larger table needs fewer folds, and smaller ones."""
+    """Hold out each fifth in turn. A larger table needs fewer folds, and smaller ones.
+
+    Folds are added until their number times the number of rows reaches `rows_boosted`.
+    """
     places = np.arange(len(rows))
     units = places if table.clusters is None else renumbered(table.clusters, rows)
     n_units = int(units.max()) + 1
     if (n_folds := min(max(N_FOLDS, len(rows) // MOST_IN_FOLD), n_units)) < 2:
         return []
     lots = random.permutation(n_units).take(units)
-    folds, wanted = lots % n_folds, min(-(-ROWS_BOOSTED // len(rows)), n_folds)
+    folds, wanted = lots % n_folds, min(-(-rows_boosted // len(rows)), n_folds)
     n_shared = min(n_units // n_folds // SHARED_PART, MOST_SHARED) if wanted > 1 else 0
     # The next fit leaves these rows out too.
     second = np.where((lots < n_shared * n_folds) & (folds < wanted), (folds + 1) % wanted, -1)

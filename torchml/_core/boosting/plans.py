@@ -70,11 +70,12 @@ class Plan:
 
 
 def _hurried(schedule: Schedule) -> Schedule:
-    """Take fewer steps, each longer, unless they are long already."""
+    """Boost fewer folds, in fewer and longer steps, unless the steps are long already."""
     speed = min(max(0.3 / schedule.learning_rate, 1), TRIAL_SPEED)
     return replace(
         schedule,
         most_rounds=max(round(schedule.most_rounds / speed), 1),
         learning_rate=schedule.learning_rate * speed,
+        rows_boosted=-(-schedule.rows_boosted // TRIAL_SPEED),
         patience=schedule.patience and max(round(schedule.patience / speed), 1),
     )

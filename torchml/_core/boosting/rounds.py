@@ -44,6 +44,7 @@ class Schedule:
     patience: int | None = 20  # rounds; None never stops early
     # The trees take turns. Exact thresholds find steps, and random ones make smooth slopes.
     random_thresholds: tuple[bool, ...] = (False, True)
+    rows_boosted: int = 150_000  # by all the folds together; a larger table has one fold
 
     def share_of(self, n_rows: int) -> float:
         return self.row_share or min(USUAL_SHARE, MOST_DRAWS / n_rows)

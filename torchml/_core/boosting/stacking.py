@@ -49,7 +49,7 @@ class Stacker:
 
     def fit(self, table: TrainingRows, rows: np.ndarray) -> Stacks:
         """Fit a stack to each output, on some rows of a table."""
-        folds = cross_folds(table, rows, self.random)
+        folds = cross_folds(table, rows, self.plan.schedule.rows_boosted, self.random)
         return self.cross_fit(table, rows, folds)[0]
 
     def cross_fit(

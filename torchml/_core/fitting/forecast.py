@@ -14,7 +14,7 @@ from torchml._core.forecast.calibrate import RECENCY
 from torchml._core.forecast.detrend import Detrender, Form
 from torchml._core.forecast.forecaster import Member
 from torchml._core.forecast.outlook import FORWARD_LEVELS, horizons
-from torchml._core.forecast.series import MOST_COLUMNS, SeriesSearch
+from torchml._core.forecast.series import MOST_COLUMNS, Series, SeriesSearch
 from torchml._core.forecast.timeline import YEAR, Timeline
 from torchml._core.learner import LEAVES
 from torchml._core.losses import row_losses
@@ -31,6 +31,8 @@ DAMPINGS = (0.0, 0.5, 1.0)  # the share of a slope that goes on
 SEASONS_SEEN = 1.5  # years
 HANDICAP = 1.02  # on the loss of a candidate that must win clearly
 NODE_SIZES, SIZING_LEVELS, SIZING_ROWS = (LEAVES, 25, 100, 400), np.array([0.1, 0.5, 0.9]), 1000
+# Of a larger table, a uniform sample makes the choices and the backtest. The last fit has all rows.
+TRIAL_ROWS, TRIAL_ROWS_PER_SERIES = 40_000, 400
 HALF_LIFE = 0.7  # of a row's weight in the learner, as a share of the history
 
 
@@ -69,10 +71,13 @@ def fit_members(
     """Forecast a table's one output from its dated rows. Return the backtest's quantiles too."""
     timeline = table.timeline
     assert timeline is not None
-    keys = _find_series(dated := table.take(rows), timeline)
-    whole = Detrender(dated, timeline, keys)
+    key = _find_series(dated := table.take(rows), timeline)
+    most = max(TRIAL_ROWS, TRIAL_ROWS_PER_SERIES * len(Series.of(dated.X, key)[0]))
+    kept = at_most(rows, most, np.random.default_rng(0))
+    keys = _with_drifting_sets(thinned := table.take(kept), timeline, key)
+    whole = Detrender(thinned, timeline, keys)
     origins = [
-        _Origin(Detrender(table.take(fitted), timeline, keys), table.X[held_out])
+        _Origin(Detrender(table.take(_among(fitted, kept)), timeline, keys), table.X[held_out])
         for fitted, held_out in folds
     ]
     series = whole.series[0].find(np.concatenate([origin.X for origin in origins]))
@@ -117,26 +122,44 @@ def fit_members(
     # A shift in the last fold costs every candidate alike, and only a level can follow it.
     both = np.array([tried[best, damping], losses(["none"], origins)[0] * HANDICAP])
     forms = ("none",) if simplest_within_noise(both, judges) else forms
+    if len(kept) < len(rows):
+        whole = whole.on(dated)
     members = [_fit(whole, form, fits.final, DAMPINGS[damping]) for form in forms]
     return members, forecast(forms, fits.trial, origins)[damping]
 
 
-def _find_series(table: TrainingRows, timeline: Timeline) -> list[tuple[int, ...]]:
-    """Return the keys for a `Detrender`."""
-    y, clocks = table.y[:, 0], timeline.clocks(table.X, table.category_counts == 0)
-    # A trend must not switch along a constrained feature.
-    free = np.setdiff1d(np.flatnonzero(table.directions == 0), [*clocks, *table.unused]).tolist()
-    search = SeriesSearch(table, timeline.times(table.X), free)
+def _among(rows: np.ndarray, kept: np.ndarray) -> np.ndarray:
+    """Return those of a fold's rows that were kept, or all of them if none was."""
+    return own if len(own := rows[np.isin(rows, kept)]) else rows
+
+
+def _free_features(table: TrainingRows, timeline: Timeline) -> list[int]:
+    """List the features that may set rows apart. A trend must not switch along a constraint."""
+    clocks = timeline.clocks(table.X, table.category_counts == 0)
+    return np.setdiff1d(np.flatnonzero(table.directions == 0), [*clocks, *table.unused]).tolist()
+
+
+def _find_series(table: TrainingRows, timeline: Timeline) -> tuple[int, ...]:
+    """Return the features that name a row's series."""
+    columns = [f for f in _free_features(table, timeline) if f not in timeline.calendar]
+    y, search = table.y[:, 0], SeriesSearch(table, timeline.times(table.X), columns)
     with np.errstate(over="ignore"):  # like a logarithm, so that small series count too
         unit = np.quantile(np.abs(y[y != 0]), 0.05) if y.any() else 1.0
         compressed = np.arcsinh((y / unit).clip(-1e300, 1e300))
     key: tuple[int, ...] = ()
-    columns = [feature for feature in free if feature not in timeline.calendar]
     while len(key) < MOST_COLUMNS and (
         more := search.extend(compressed, [key], columns, SERIES_SHARE, names_only=True)
     ):
         key = more
-    detrender = Detrender(table, timeline, [key])
+    return key
+
+
+def _with_drifting_sets(
+    table: TrainingRows, timeline: Timeline, key: tuple[int, ...]
+) -> list[tuple[int, ...]]:
+    """Return the keys for a `Detrender`: that of the series, and perhaps one of other sets."""
+    detrender, free = Detrender(table, timeline, [key]), _free_features(table, timeline)
+    search = SeriesSearch(table, timeline.times(table.X), sorted({*free, *key}))
     unexplained = detrender.fit(detrender.usual_form).unexplained
     other = search.extend(unexplained, sorted({(), key}), free, DRIFT_SHARE, names_only=False)
     return [key] if other is None or other == key else [key, other]

@@ -39,10 +39,8 @@ def fit_stacks(
     features = _choose_features(encoder := CategoryEncoder(table, seed))
     rows, stacker = table.weighted, Stacker(plan, random, report, samples)
     light = Stacker(plan.for_trials(), random, report).fit
-    encoded, folds = (
-        encoder.encode(features, rows),
-        cross_folds(table, rows, random),
-    )
+    encoded = encoder.encode(features, rows)
+    folds = cross_folds(table, rows, plan.schedule.rows_boosted, random)
     run = partial(run_trials, encoder, features, light)
     # A held-out row's target would reach the trees through the statistics of its category. So one
     # fold is kept out of those, if it has rows enough to calibrate on. If not, it takes more fits.

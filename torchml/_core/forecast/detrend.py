@@ -17,14 +17,14 @@ from torchml._core.trees.bagging import Bagged, grow_forest
 from torchml._core.trees.forest import Forest
 from torchml._core.trees.rules import Rules
 from torchml._core.trees.training import TrainingRows
+from torchml._core.validation.folds import at_most
 
 # There are no trends; or they add to the target, multiply it, or add to what a linear model leaves.
 Form = Literal["none", "additive", "multiplicative", "linear"]
 
 N_ROUNDS = 3
-PILOT_TREES, PILOT_LEAF, PILOT_DRAWS = 6, 20, 5000
+PILOT_TREES, PILOT_LEAF, PILOT_DRAWS, PILOT_ROWS = 6, 20, 5000, 30_000
 LINEAR_SHARE = 0.8  # a linear model is tried if it leaves under this share of the error
-FEWEST_FOR_THREADS = 50_000  # rows; a pilot of fewer is grown before threads have started
 MOST_TERMS, TERM_PENALTY = 64, 1e-3
 
 
@@ -45,7 +45,7 @@ class Detrender:
             timeline.clocks(table.X, table.category_counts == 0),
             timeline.times(table.X),
         )
-        self.table = replace(table, unused=(*table.unused, *clocks))
+        self.table, self.keys = replace(table, unused=(*table.unused, *clocks)), keys
         self.timeline, self.end, self.span = timeline, float(times.max()), span_of(times)
         self.times, self.y = horizons(times, self.end, self.span), table.y[:, 0]
         self.is_amount, self._fits = bool(self.y.min() >= 0 and self.y.any()), Memo()
@@ -60,11 +60,15 @@ class Detrender:
     def has_seasons(self) -> bool:
         return not set(self.timeline.days_of_year) <= set(self.table.unused)
 
+    def on(self, table: TrainingRows) -> "Detrender":
+        """Return one with the same keys and features, for more rows of the same table."""
+        return Detrender(replace(table, unused=self.table.unused), self.timeline, self.keys)
+
     def without_seasons(self) -> "Detrender":
         days = self.timeline.days_of_year
         table = replace(self.table, unused=(*self.table.unused, *days))
-        keys = [tuple(series.features.tolist()) for series in self.series]
-        return Detrender(table, self.timeline, [key for key in keys if not set(key) & set(days)])
+        keys = [key for key in self.keys if not set(key) & set(days)]
+        return Detrender(table, self.timeline, keys)
 
     @property
     def usual_form(self) -> Form:
@@ -175,17 +179,18 @@ class Detrender:
 
     def _explained(self, values: np.ndarray) -> np.ndarray:
         """Return what a small forest, which cannot tell the time, predicts out of bag."""
-        rows = np.arange(len(values))
-        n_threads = self.table.n_threads if len(rows) > FEWEST_FOR_THREADS else 1
-        table = replace(
-            self.table, y=values[:, None], weights=None, clusters=None, n_threads=n_threads
-        )
+        table = replace(self.table, y=values[:, None], weights=None, clusters=None, n_threads=1)
+        drawable = at_most(np.arange(len(values)), PILOT_ROWS, np.random.default_rng(0))
+        table, rows = table.take(drawable), np.arange(len(drawable))
         leaf = int(np.clip(len(rows) // 50, 2, PILOT_LEAF))
         rules = Rules.of(table.sorted, None, leaf, 0.7)
         bagging = table.bagging(rules, 0, min(PILOT_DRAWS / len(rows), 1), rows)
-        trees = Bagged.join(grow_forest(bagging, range(PILOT_TREES), table.n_threads))
-        pilot = Forest(trees, table.y, None)
-        return np.nan_to_num(pilot.means(pilot.out_of_bag_leaves(), 0))
+        pilot = Forest(Bagged.join(grow_forest(bagging, range(PILOT_TREES), 1)), table.y, None)
+        leaves = pilot.out_of_bag_leaves()
+        if len(drawable) < len(values):
+            leaves, own = pilot.locate(self.table.X), leaves
+            leaves[drawable] = own
+        return np.nan_to_num(pilot.means(leaves, 0))
 
     def _means(self, values: np.ndarray) -> np.ndarray:
         """Return for each row the mean of its series."""
