@@ -10,6 +10,8 @@ checked = get_option('bounds_checks') ? 'True' : 'False'
 
 # Fused multiply-adds would round differently from one processor to the next.
 add_project_arguments(compiler.get_supported_arguments('-ffp-contract=off', '-fno-math-errno'), language: 'c')
+# The search is made of small functions, whose calls would take a tenth of its time.
+add_project_arguments(compiler.get_supported_arguments('-finline-limit=2000'), language: 'c')
 add_project_arguments(
   '-Xboundscheck=' + checked, '-Xinitializedcheck=' + checked, '-Xwraparound=False', '-Xcdivision=True',
   language: 'cython',
@@ -17,7 +19,11 @@ add_project_arguments(
 
 modules = {'_criterion': [], '_predictor': []}
 if host_machine.cpu_family() == 'x86_64'
-  modules += {'_criterion_avx2': compiler.get_argument_syntax() == 'msvc' ? ['/arch:AVX2'] : ['-mavx2']}
+  is_msvc = compiler.get_argument_syntax() == 'msvc'
+  modules += {
+    '_criterion_avx2': is_msvc ? ['/arch:AVX2'] : ['-mavx2'],
+    '_criterion_avx512': is_msvc ? ['/arch:AVX512'] : ['-march=x86-64-v4'],
+  }
 endif
 
 foreach name, flags : modules

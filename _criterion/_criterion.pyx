@@ -15,7 +15,18 @@ from libc.stdlib cimport calloc, free
 from libc.string cimport memset
 
 from table cimport address
-from vector cimport highest_bit, lowest_bit, prefetch
+from vector cimport (
+    Vector,
+    count_bits,
+    highest_bit,
+    lane_sum,
+    load_where,
+    lowest_bit,
+    plus,
+    prefetch,
+    repeat,
+    times,
+)
 
 import numpy as np
 
@@ -44,6 +55,7 @@ cdef struct Targets:
     Py_ssize_t size
     double* y
     double* w  # NULL when every weight is 1
+    double* weighted_y  # their product; only for the squared error with weights
 
 
 cdef struct Sweep:
@@ -54,6 +66,10 @@ cdef struct Sweep:
     bint from_right
     double* losses  # one per cut; the sweep adds its loss to each
     double* centres  # the same for the side's quantile or mean; may be NULL
+
+
+cdef struct Sums:
+    double weight, total
 
 
 cdef struct RunningQuantile:
@@ -133,14 +149,6 @@ cdef inline bint step_up(RunningQuantile* side) noexcept nogil:
     return True
 
 
-cdef inline void step_onto_member(RunningQuantile* side) noexcept nogil:
-    cdef Py_ssize_t member = member_from(side, side.cursor)
-    if member < 0:
-        step_down(side)
-    else:
-        side.cursor = member
-
-
 cdef inline void settle(RunningQuantile* side) noexcept nogil:
     """Walk the cursor to the quantile: W⁻ ≤ αW ≤ W⁻ + w(q)."""
     cdef double goal = side.aim * side.weight
@@ -172,38 +180,66 @@ cdef inline void report(const Sweep* sweep, Py_ssize_t cut, double loss,
 
 
 cdef inline RunningQuantile empty_side(const Sweep* sweep, Targets targets, double level,
-                                       uint64_t* members, Py_ssize_t cursor) noexcept nogil:
+                                       uint64_t* members) noexcept nogil:
     # If several q minimise the loss, any of them gives its value. When q itself is reported, aim
     # slightly low so that it is always the lowest of them.
     cdef double aim = level if sweep.centres == NULL else level * (1 - 1e-13)
-    return RunningQuantile(targets, level, aim, members, cursor, 0, 0, 0, 0, 0)
+    return RunningQuantile(targets, level, aim, members, 0, 0, 0, 0, 0, 0)
+
+
+cdef inline Py_ssize_t nth_member(const uint64_t* members, Py_ssize_t n) noexcept nogil:
+    cdef Py_ssize_t word = 0
+    while n >= count_bits(members[word]):
+        n -= count_bits(members[word])
+        word += 1
+    cdef uint64_t bits = members[word]
+    for _ in range(n):
+        bits &= bits - 1
+    return (word << 6) + lowest_bit(bits)
+
+
+cdef inline Sums sum_members(const RunningQuantile* side, Py_ssize_t start,
+                             Py_ssize_t stop) noexcept nogil:
+    """Add up the members with ranks in a range, eight ranks at a time."""
+    cdef Vector w, y, weights = repeat(0), totals = repeat(0)
+    cdef Py_ssize_t rank, count = 0
+    cdef unsigned mask, skipped = start & 7
+    for rank in range(start - skipped, stop, 8):
+        mask = side.members[rank >> 6] >> (rank & 63) & (1 << min(stop - rank, 8)) - (1 << skipped)
+        y, skipped = load_where(side.targets.y + rank, mask), 0
+        if side.targets.w == NULL:
+            count += count_bits(mask)
+        else:
+            w = load_where(side.targets.w + rank, mask)
+            weights, y = plus(weights, w), times(w, y)
+        totals = plus(totals, y)
+    return Sums(count + lane_sum(weights), lane_sum(totals))
 
 
 cdef inline void add_first_rows(RunningQuantile* side, const Sweep* sweep,
                                 Py_ssize_t count) noexcept nogil:
-    """Mark the rows, then add them in order of rank, which reads y without cache misses."""
-    cdef Py_ssize_t n, word
-    cdef uint64_t bits
+    """Mark the rows, put the cursor where equal weights would have it, and sum on either side."""
+    cdef Py_ssize_t n
+    memset(side.members, 0, (side.targets.size // 64 + 1) * sizeof(uint64_t))
     for n in range(count):
         add_member(side, nth_rank(sweep, &side.targets, n))
-    for word in range(side.targets.size // 64 + 1):
-        bits = side.members[word]
-        while bits:
-            add_to_sums(side, (word << 6) + lowest_bit(bits))
-            bits &= bits - 1
+    side.cursor = nth_member(side.members, min(<Py_ssize_t>(side.level * count), count - 1))
+    cdef Sums below = sum_members(side, 0, side.cursor)
+    cdef Sums above = sum_members(side, side.cursor, side.targets.size)
+    side.weight_below, side.total_below = below.weight, below.total
+    side.weight, side.total = below.weight + above.weight, below.total + above.total
 
 
-cdef int sweep_pinball(Sweep sweep, Targets targets, double level, Py_ssize_t guess,
+cdef int sweep_pinball(Sweep sweep, Targets targets, double level,
                        uint64_t* members) except -1 nogil:
     """Report one side's least pinball loss, and its quantile, at each cut.
 
     Rows are only ever added. Computing one side as the total minus the other side would lose light
     rows to rounding when there are heavy ones.
     """
-    cdef RunningQuantile side = empty_side(&sweep, targets, level, members, guess)
+    cdef RunningQuantile side = empty_side(&sweep, targets, level, members)
     cdef Py_ssize_t n, cut, added = 0
-    memset(members, 0, (targets.size // 64 + 1) * sizeof(uint64_t))
-    if sweep.n_cuts and targets.size > CACHED_ROWS // 32:
+    if sweep.n_cuts:
         added = side_size(&sweep, &targets, nth_cut(&sweep, 0))
         add_first_rows(&side, &sweep, added)
     for n in range(sweep.n_cuts):
@@ -214,8 +250,6 @@ cdef int sweep_pinball(Sweep sweep, Targets targets, double level, Py_ssize_t gu
             add_member(&side, nth_rank(&sweep, &targets, added))
             add_to_sums(&side, nth_rank(&sweep, &targets, added))
             added += 1
-        if n == 0:
-            step_onto_member(&side)
         settle(&side)
         # The cursor usually moves about one step per row, but very uneven weights can send it from
         # one end to the other.
@@ -225,14 +259,10 @@ cdef int sweep_pinball(Sweep sweep, Targets targets, double level, Py_ssize_t gu
     return 0
 
 
-cdef struct Sums:
-    double weight, total
-
-
 cdef int sweep_by_descent(Sweep sweep, Targets targets, double level,
                           Py_ssize_t first) except -1 nogil:
     """Finish a sweep with the sums in a Fenwick tree: O(log n) a row, whatever the weights."""
-    cdef RunningQuantile side = empty_side(&sweep, targets, level, NULL, 0)
+    cdef RunningQuantile side = empty_side(&sweep, targets, level, NULL)
     cdef Sums* partial = <Sums*>calloc(targets.size + 1, sizeof(Sums))
     cdef Py_ssize_t n, cut, rank, at, added = 0
     cdef double w
@@ -305,8 +335,8 @@ def running_losses(y, weights, double level, bint from_right=False):
     sweep_pinball(
         Sweep(<Entry*>address(ranks), <int32_t*>address(cuts), len(cuts), from_right,
               <double*>address(losses), <double*>address(quantiles)),
-        Targets(len(order), <double*>address(values), <double*>address(masses)),
-        level, 0, <uint64_t*>address(members),
+        Targets(len(order), <double*>address(values), <double*>address(masses), NULL),
+        level, <uint64_t*>address(members),
     )
     return losses, quantiles
 
@@ -315,6 +345,7 @@ include "grow/presort.pxi"  # sort each feature once
 include "grow/staircase.pxi"  # a cheap upper bound on the gain, which rules most thresholds out
 include "grow/bounds.pxi"  # compute those bounds along a sorted list
 include "grow/node.pxi"  # the data of a tree, and of the node being split
+include "grow/categories.pxi"  # put the categories of a node in order
 include "grow/orderings.pxi"  # order a node's rows by one feature
 include "grow/candidates.pxi"  # list the features to try, or draw them
 include "grow/totals.pxi"  # sum bounds and losses over outputs and levels

@@ -79,8 +79,7 @@ cdef inline double midpoint(double a, double b) noexcept nogil:
 
 cdef inline uint64_t bits_of(double value) noexcept nogil:
     """Give the same bits for equal values, and for every NaN."""
-    cdef uint64_t bits = 0x7FF8000000000000
-    if not isnan(value):
-        value += 0.0  # -0.0 becomes 0.0
-        memcpy(&bits, &value, sizeof(bits))
-    return bits
+    cdef uint64_t bits
+    value += 0.0  # -0.0 becomes 0.0
+    memcpy(&bits, &value, sizeof(bits))
+    return <uint64_t>0x7FF8000000000000 if isnan(value) else bits

@@ -1,7 +1,7 @@
 # Compute upper bounds on the gain along a sorted list, in a few instructions per row and without
 # branches. `staircase.pxi` defines the bound and the vector v.
 #
-# From _criterion.pyx: CACHED_ROWS, Entry, NEW_VALUE, RANK, Targets, weight_of
+# From _criterion.pyx: CACHED_ROWS, Entry, NEW_VALUE, RANK
 # From staircase.pxi: Staircase
 
 from libc.math cimport INFINITY
@@ -11,6 +11,8 @@ from vector cimport (
     HAS_EIGHTS,
     Vector,
     by_top_bit,
+    copy_padded,
+    gather,
     lane_max,
     lane_sum,
     lane_sums,
@@ -19,9 +21,15 @@ from vector cimport (
     load_eight,
     lowest_bit,
     magnitude,
+    magnitude_over,
+    minus,
+    over,
     plus,
     prefetch,
     repeat,
+    repeat_last,
+    running_sums,
+    smaller,
     store,
     times,
     top_bits,
@@ -37,19 +45,15 @@ cdef struct Scan:
     double* bounds  # by cut; meaningful only where a new value starts
 
 
-cdef struct FourLanes:
+cdef struct EightLanes:
     Vector parts[1]
 
-cdef struct EightLanes:
-    Vector parts[2]
-
 cdef struct SixteenLanes:
-    Vector parts[4]
+    Vector parts[2]
 
 # The loops are compiled separately for each number of stairs, so that v stays in registers, and
 # separately with and without weights.
 ctypedef fused Lanes:
-    FourLanes
     EightLanes
     SixteenLanes
 
@@ -66,9 +70,9 @@ cdef inline void move_left(Lanes* v, const Staircase* stairs, const uint8_t* ban
     cdef size_t j
     for j in range(sizeof(Lanes) // sizeof(Vector)):
         if Weight is double:
-            v.parts[j] = plus(v.parts[j], times(repeat(w[entry & RANK]), load(move + 4 * j)))
+            v.parts[j] = plus(v.parts[j], times(repeat(w[entry & RANK]), load(move + 8 * j)))
         else:
-            v.parts[j] = plus(v.parts[j], load(move + 4 * j))
+            v.parts[j] = plus(v.parts[j], load(move + 8 * j))
 
 
 cdef inline void move_all_left(Lanes* v, const Staircase* stairs, const uint8_t* bands,
@@ -90,16 +94,10 @@ cdef inline void move_all_left(Lanes* v, const Staircase* stairs, const uint8_t*
 
 
 cdef inline Vector area_of(const Lanes* v, const Staircase* stairs) noexcept nogil:
-    cdef Vector areas[4]
-    cdef size_t j
-    for j in range(sizeof(Lanes) // sizeof(Vector)):
-        areas[j] = larger(magnitude(v.parts[j]), load(&stairs.floor[4 * j]))
-    if Lanes is FourLanes:
-        return areas[0]
-    elif Lanes is EightLanes:
-        return plus(areas[0], areas[1])
-    else:
-        return plus(plus(areas[0], areas[1]), plus(areas[2], areas[3]))
+    cdef Vector area = magnitude_over(v.parts[0], load(&stairs.floor[0]))
+    if Lanes is SixteenLanes:
+        area = plus(area, magnitude_over(v.parts[1], load(&stairs.floor[8])))
+    return area
 
 
 cdef inline Py_ssize_t next_cut(const Entry* entries, Py_ssize_t cut,
@@ -123,10 +121,29 @@ cdef inline double note_bound(const Scan* scan, Py_ssize_t cut, double bound) no
     return bound
 
 
-cdef inline double climb(Lanes* _width, Scan scan, const Staircase* stairs,
+cdef inline const Entry* next_eight(const Scan* scan, Py_ssize_t cut, Entry* spare) noexcept nogil:
+    """Point at eight entries from a cut on. Those past the last cut start no new value."""
+    if cut + 7 <= scan.last:
+        return scan.entries + cut
+    copy_padded(spare, scan.entries + cut, scan.last + 1 - cut)
+    return spare
+
+
+cdef inline Vector note_bounds(const Scan* scan, Py_ssize_t cut, Vector bounds) noexcept nogil:
+    if scan.add:
+        bounds = plus(bounds, load(scan.bounds + cut))
+    store(scan.bounds + cut, bounds)
+    return bounds
+
+
+cdef double[2] UNLESS_NEW_VALUE = [-INFINITY, 0]
+
+
+cdef inline double climb(Lanes* _width, const Scan* scan, const Staircase* stairs,
                          const Weight* w) noexcept nogil:
     cdef Lanes v
-    cdef Vector areas[4]
+    cdef Vector areas[8]
+    cdef const Entry* eight
     cdef Vector bounds, peaks = repeat(-INFINITY)
     cdef const uint8_t* bands = stairs.bands
     cdef const Entry* entries = scan.entries
@@ -134,46 +151,43 @@ cdef inline double climb(Lanes* _width, Scan scan, const Staircase* stairs,
     cdef size_t j
     cdef double highest = -INFINITY
     for j in range(sizeof(Lanes) // sizeof(Vector)):
-        v.parts[j] = load(&stairs.start[4 * j])
+        v.parts[j] = load(&stairs.start[8 * j])
     while scan.few_cuts:
         cut = next_cut(entries, cut, scan.last)
         if cut > scan.last:
             return highest
         move_all_left(&v, stairs, bands, w, entries + moved, cut - moved)
         highest = max(highest,
-                      note_bound(&scan, cut, lane_sum(area_of(&v, stairs)) + stairs.offsets[1]))
+                      note_bound(scan, cut, lane_sum(area_of(&v, stairs)) + stairs.offset))
         moved = cut
         cut += 1
     move_all_left(&v, stairs, bands, w, entries, cut)
-    while cut + 3 <= scan.last:
-        for j in range(4):
+    while cut + 7 <= scan.last:
+        eight = entries + cut
+        for j in range(8):
             areas[j] = area_of(&v, stairs)
-            move_left(&v, stairs, bands, w, entries[cut + j])
-        bounds = plus(lane_sums(areas[0], areas[1], areas[2], areas[3]),
-                      by_top_bit(entries + cut, repeat(-INFINITY), repeat(stairs.offsets[1])))
-        if scan.add:
-            bounds = plus(bounds, load(scan.bounds + cut))
-        store(scan.bounds + cut, bounds)
-        peaks = larger(peaks, bounds)
-        cut += 4
+            move_left(&v, stairs, bands, w, eight[j])
+        bounds = by_top_bit(eight, repeat(-INFINITY), plus(lane_sums(areas), repeat(stairs.offset)))
+        peaks = larger(peaks, note_bounds(scan, cut, bounds))
+        cut += 8
+    if cut > scan.first:
+        highest = lane_max(peaks)
     for cut in range(cut, scan.last + 1):
-        highest = max(highest, note_bound(
-            &scan, cut, lane_sum(area_of(&v, stairs)) + stairs.offsets[entries[cut] >> 31]))
+        highest = max(highest, note_bound(scan, cut, lane_sum(area_of(&v, stairs)) + (
+            stairs.offset + UNLESS_NEW_VALUE[entries[cut] >> 31])))
         move_left(&v, stairs, bands, w, entries[cut])
-    return max(highest, lane_max(peaks))
+    return highest
 
 
-cdef inline double bound_pinball(Scan scan, const Staircase* stairs,
+cdef inline double bound_pinball(const Scan* scan, const Staircase* stairs,
                                  const Weight* w) noexcept nogil:
     """Bound the pinball gain of each cut, and give the highest bound."""
-    if stairs.n_stairs == 4:
-        return climb(<FourLanes*>NULL, scan, stairs, w)
     if stairs.n_stairs == 8:
         return climb(<EightLanes*>NULL, scan, stairs, w)
     return climb(<SixteenLanes*>NULL, scan, stairs, w)
 
 
-cdef double bound_by_blocks(Scan scan, const Staircase* stairs, const Weight* w,
+cdef double bound_by_blocks(const Scan* scan, const Staircase* stairs, const Weight* w,
                             Py_ssize_t block) noexcept nogil:
     """Give one looser bound for all the cuts, reading v only at the ends of blocks of them.
 
@@ -183,8 +197,8 @@ cdef double bound_by_blocks(Scan scan, const Staircase* stairs, const Weight* w,
     cdef SixteenLanes v, peak
     cdef Py_ssize_t j, start, stop = 0
     cdef double weight, highest = -INFINITY
-    for j in range(4):
-        v.parts[j] = load(&stairs.start[4 * j])
+    for j in range(2):
+        v.parts[j] = load(&stairs.start[8 * j])
     while stop < scan.last:
         start, stop = stop, min(stop + block, scan.last)
         peak = v
@@ -196,12 +210,12 @@ cdef double bound_by_blocks(Scan scan, const Staircase* stairs, const Weight* w,
             weight = weigh(w, scan.entries + start, stop - start)
         else:
             weight = stop - start
-        for j in range(4):
+        for j in range(2):
             peak.parts[j] = plus(larger(magnitude(peak.parts[j]), magnitude(v.parts[j])),
-                                 times(repeat(weight), load(&stairs.sway[4 * j])))
+                                 times(repeat(weight * stairs.sway), load(&stairs.widths[8 * j])))
         if stop >= scan.first:
             highest = max(highest, lane_sum(area_of(&peak, stairs)))
-    return highest + stairs.offsets[1]
+    return highest + stairs.offset
 
 
 cdef inline double weigh(const double* w, const Entry* entries, Py_ssize_t count) noexcept nogil:
@@ -213,27 +227,37 @@ cdef inline double weigh(const double* w, const Entry* entries, Py_ssize_t count
     return even + odd
 
 
-cdef double[2] UNLESS_NEW_VALUE = [-INFINITY, 0]
+cdef double[8] PLACES_OF_LANES = [0, 1, 2, 3, 4, 5, 6, 7]
 
 
-cdef inline double bound_squared(Scan scan, Targets targets, double sure_weight) noexcept nogil:
+cdef inline double bound_squared(const Scan* scan, const double* weighted_y, const Weight* w,
+                                 double sure_weight) noexcept nogil:
     """Bound each cut's gain in squared error, for y centred on its mean; give the highest.
 
     `sure_weight` is the node's weight minus the largest possible rounding error, so that the right
     side's weight is never overstated.
     """
-    cdef Py_ssize_t cut
-    cdef Entry entry
-    cdef double w, right, bound, weight = 0, total = 0, highest = -INFINITY
+    cdef Py_ssize_t cut = scan.first
+    cdef Entry spare[8]
+    cdef Entry spare_before[8]
+    cdef const Entry* before
+    cdef Scan moved = scan[0]  # the row that has just moved left at each cut
+    cdef Vector weight, right, bounds, peaks = repeat(-INFINITY)
+    cdef Vector total = repeat(weigh(weighted_y, scan.entries, cut - 1))
     cdef double per_weight = 1 / sure_weight
-    for cut in range(scan.last + 1):
-        entry = scan.entries[cut]
-        if cut >= scan.first and (not scan.few_cuts or entry & NEW_VALUE):
-            right = sure_weight - weight
-            bound = total * (total / (weight * (right * per_weight))) if right > 0 else 1e300
-            bound = min(1e300, bound) + UNLESS_NEW_VALUE[entry >> 31]
-            highest = max(highest, note_bound(&scan, cut, bound))
-        w = weight_of(&targets, entry & RANK)
-        weight += w
-        total += w * targets.y[entry & RANK]
-    return highest
+    if Weight is double:
+        weight = repeat(weigh(w, scan.entries, cut - 1))
+    moved.entries -= 1
+    while cut <= scan.last:
+        before = next_eight(&moved, cut, spare_before)
+        total = plus(repeat_last(total), running_sums(gather(weighted_y, before)))
+        if Weight is double:
+            weight = plus(repeat_last(weight), running_sums(gather(w, before)))
+        else:
+            weight = plus(repeat(cut), load(PLACES_OF_LANES))
+        right = times(larger(minus(repeat(sure_weight), weight), repeat(0)), repeat(per_weight))
+        bounds = smaller(times(total, over(total, times(weight, right))), repeat(1e300))
+        bounds = by_top_bit(next_eight(scan, cut, spare), repeat(-INFINITY), bounds)
+        peaks = larger(peaks, note_bounds(scan, cut, bounds))
+        cut += 8
+    return lane_max(peaks)

@@ -1,10 +1,11 @@
 # Grow batches of nodes: either split each node once, or grow each into a whole subtree.
 #
 # From _criterion.pyx: Entry, NEW_VALUE, RANK
-# From staircase.pxi: SHORT_BAND, Staircase
-# From node.pxi: Feature, Group, Node, Ordering, Output, Rules, SortedRows, Task, open_node, row_of,
-#     value_of
-# From orderings.pxi: Line, MOST_VARIANTS, line_up, threshold_between
+# From staircase.pxi: SHORT_BAND, Staircase, first_lanes
+# From node.pxi: Feature, Group, Line, Node, Ordering, Output, Rules, SortedRows, Task, open_node,
+#     row_of, value_of
+# From categories.pxi: MOST_VARIANTS
+# From orderings.pxi: line_up, threshold_between
 # From search.pxi: Split, find_split
 # From partition.pxi: may_split, partition, set_routes
 # From residuals.pxi: find_unranked_split, open_unranked
@@ -15,6 +16,7 @@ from libc.stdlib cimport free, realloc
 from libc.string cimport memcpy
 
 from table cimport address, cell, open_table
+from vector cimport Vector, by_top_bit, lane_sum, load_where, plus, repeat
 
 import numpy as np
 
@@ -49,15 +51,15 @@ RECORDS = {"threshold": "f8", "loss": "f8", "start": "i4", "size": "i4", "featur
 
 cdef inline bint left_is_heavier(const Node* node, Py_ssize_t cut) noexcept nogil:
     cdef const double* w = node.outputs[0].targets.w
-    cdef double sides[2]
+    cdef Vector weights, left = repeat(0), right = repeat(0)
     cdef Py_ssize_t rank
     if w == NULL:
         return 2 * cut >= node.size
-    sides[0] = sides[1] = 0
-    for rank in range(node.size):
-        sides[0] += w[rank] * (1 - (node.routes[rank] >> 31))
-        sides[1] += w[rank] * (node.routes[rank] >> 31)
-    return sides[0] >= sides[1] * (1 - 1e-12)
+    for rank in range(0, node.size, 8):
+        weights = load_where(w + rank, first_lanes(node.size - rank))
+        left = plus(left, by_top_bit(node.routes + rank, weights, repeat(0)))
+        right = plus(right, by_top_bit(node.routes + rank, repeat(0), weights))
+    return lane_sum(left) >= lane_sum(right) * (1 - 1e-12)
 
 
 cdef void read_thresholds(const SortedRows* sample, const Records* records) noexcept nogil:
@@ -120,8 +122,9 @@ cdef class Grower:
                 n_groups = max(n_groups, node.sample.features[i].n_distinct)
         node.outputs = <Output*>self.room(node.sample.n_outputs, sizeof(Output))
         for i in range(node.sample.n_outputs):
-            node.outputs[i].targets.y = <double*>self.room(size, sizeof(double))
+            node.outputs[i].targets.y = <double*>self.room(size + 8, sizeof(double))
             node.outputs[i].targets.w = NULL
+            node.outputs[i].targets.weighted_y = <double*>self.room(size + 8, sizeof(double))
             node.outputs[i].ranks = <Entry*>self.room(size if i else 0, sizeof(Entry))
             if i and node.sample.w != NULL:
                 node.outputs[i].targets.w = <double*>self.room(size, sizeof(double))
@@ -131,13 +134,14 @@ cdef class Grower:
         node.candidates = <int32_t*>self.room(n_features, sizeof(int32_t))
         node.lots = <uint64_t*>self.room(2 * n_features, sizeof(uint64_t))
         node.runs = <int64_t*>self.room(2 * n_features, sizeof(int64_t))
+        node.peaks = <double*>self.room(n_features, sizeof(double))
         node.contenders = <Ordering*>self.room(MOST_VARIANTS * n_features, sizeof(Ordering))
-        node.groups = <Group*>self.room(2 * n_groups, sizeof(Group))
+        node.groups = <Group*>self.room(2 * n_groups + 1, sizeof(Group))
         node.expanded = <Entry*>self.room(size if n_stored else 0, sizeof(Entry))
-        node.arranged = <Entry*>self.room(size, sizeof(Entry))
+        node.arranged = <Entry*>self.room(size + 8, sizeof(Entry))
         node.reranked = <Entry*>self.room(size if node.sample.n_outputs > 1 else 0, sizeof(Entry))
-        node.bounds = <double*>self.room(size, sizeof(double))
-        node.best_bounds = <double*>self.room(size, sizeof(double))
+        node.bounds = <double*>self.room(size + 8, sizeof(double))
+        node.best_bounds = <double*>self.room(size + 8, sizeof(double))
         node.cuts = <int32_t*>self.room(size, sizeof(int32_t))
         node.centres = <double*>self.room(2 * size if constrained else 0, sizeof(double))
         node.members = <uint64_t*>self.room(size // 64 + 1, sizeof(uint64_t))

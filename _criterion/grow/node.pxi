@@ -3,15 +3,28 @@
 # A node owns one contiguous range of every array in `SortedRows`. Its rows are sorted there by the
 # first output, so a row's position in the range is its rank.
 #
-# From _criterion.pyx: Entry, RANK, Targets, weight_of
-# From staircase.pxi: MOST_STAIRS, Staircase, build_staircase, sum_of
+# From _criterion.pyx: Entry, RANK, Targets
+# From staircase.pxi: MOST_STAIRS, Staircase, allow_for_drift, build_staircase, first_lanes, sum_of
 
 from libc.float cimport DBL_EPSILON
-from libc.math cimport INFINITY, fabs, frexp, ldexp, sqrt
+from libc.math cimport fabs, frexp, ldexp, sqrt
 from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t, uint64_t
 
 from table cimport Table, cell
-from vector cimport Vector, lane_sum, load, magnitude, plus, repeat, times
+from vector cimport (
+    Vector,
+    lane_max,
+    lane_sum,
+    load,
+    load_where,
+    magnitude,
+    minus,
+    plus,
+    repeat,
+    smaller,
+    store,
+    times,
+)
 
 
 cdef extern from *:
@@ -63,7 +76,7 @@ cdef struct Output:
 
 cdef struct Group:
     # The rows of one category.
-    uint64_t quantile, mean  # mapped to integers that sort as the floats do
+    double quantile, mean, weight
     int32_t start, size
 
 
@@ -72,6 +85,15 @@ cdef struct Ordering:
     # categories.
     int32_t feature, variant
     double bound  # an upper bound on the score of its cuts
+
+
+cdef struct Line:
+    const Entry* sorted  # by value, missing last
+    const Entry* entries  # in the order to cut
+    Py_ssize_t first, last  # the cuts that leave both children large enough
+    Py_ssize_t n_missing, n_variants
+    double charge  # a penalty that is subtracted from the gain to give a split's score
+    double threshold  # if drawn at random
 
 
 cdef struct Node:
@@ -86,7 +108,7 @@ cdef struct Node:
     bint pinball
     bint bounds_are_gains
     bint all_stairs  # whether every level uses all MOST_STAIRS stairs
-    double weight, loss
+    double weight, lightest, loss
     double offset  # the summed magnitudes of the centres that were subtracted from y
     double sure_weight  # the weight, minus the most that rounding could have added
     double unit  # the factor that converts this node's loss to the root's units
@@ -98,6 +120,7 @@ cdef struct Node:
     int32_t* candidates  # features
     uint64_t* lots  # the random keys by which the candidates are drawn
     int64_t* runs  # where each sparse feature starts and stops in `stored`
+    double* peaks  # the highest bound of each feature, in a small node
     Ordering* contenders
     Group* groups
     Entry* expanded
@@ -138,6 +161,10 @@ cdef inline uint64_t mix(uint64_t seed, uint64_t salt) noexcept nogil:
 
 cdef inline Entry* list_of(const Node* node, Py_ssize_t index) noexcept nogil:
     return node.sample.lists + index * node.sample.list_stride + node.task.start
+
+
+cdef inline bint has_few_cuts(const Node* node, Py_ssize_t feature) noexcept nogil:
+    return node.sample.features[feature].n_distinct < node.size // 16
 
 
 cdef inline int32_t row_of(const Node* node, Entry entry) noexcept nogil:
@@ -188,6 +215,19 @@ cdef const double* sorted_output(Node* node, Py_ssize_t index) noexcept nogil:
     return output.targets.y
 
 
+cdef inline double least_of(const double* values, Py_ssize_t size) noexcept nogil:
+    cdef double least = values[0]
+    cdef Py_ssize_t i
+    if size < 8:
+        for i in range(1, size):
+            least = min(least, values[i])
+        return least
+    cdef Vector lows = load(values + size - 8)
+    for i in range(0, size - 7, 8):
+        lows = smaller(lows, load(values + i))
+    return -lane_max(minus(repeat(0), lows))
+
+
 cdef bint open_node(Node* node, Task task) noexcept nogil:
     """Centre a node's targets and compute its loss. Return whether the targets vary at all."""
     cdef Py_ssize_t index, rank, size = task.size
@@ -213,7 +253,10 @@ cdef bint open_node(Node* node, Task task) noexcept nogil:
     if scale != node.rules.scale:
         node.unit = node.rules.scale / scale
         node.unit *= 1 if node.rules.pinball else node.unit
-    node.weight = size if node.sample.w == NULL else sum_of(node.outputs[0].targets.w, size)
+    node.weight, node.lightest = size, 1
+    if node.sample.w != NULL:
+        node.weight = sum_of(node.outputs[0].targets.w, size)
+        node.lightest = least_of(node.outputs[0].targets.w, size)
     for index in range(node.sample.n_outputs):
         targets = &node.outputs[index].targets
         y = <const double*>targets.y if index else first_y
@@ -236,16 +279,11 @@ cdef inline void set_loss(Node* node, double loss, double summed, double slope) 
     extreme levels. `slope` is the most that the loss changes per unit change of y. It matters
     because changing the units of y rounds the last digit of y.
     """
-    cdef const double* w = node.outputs[0].targets.w
-    cdef double lightest = node.weight
-    cdef Py_ssize_t rank
-    for rank in range(0 if w == NULL else node.size):
-        lightest = min(lightest, w[rank])
     node.loss = loss
     node.tolerance = (4096 * DBL_EPSILON * loss
                       + min(DBL_EPSILON * (8 + node.size // 16) * summed, 1e-6 * loss))
     # Skip this allowance if some rows are very light, because their real gains are as small.
-    if lightest > 1e-6 * node.weight:
+    if node.sample.w == NULL or node.lightest > 1e-6 * node.weight:
         node.tolerance += min(DBL_EPSILON * node.offset * slope, 1e-10 * loss)
 
 
@@ -254,18 +292,24 @@ cdef inline double typical_error(const Node* node) noexcept nogil:
     return node.loss / node.weight if node.pinball else sqrt(node.loss / node.weight)
 
 
+cdef double[8] ONES = [1] * 8
+
+
+cdef inline Vector weights_at(const Targets* targets, Py_ssize_t start,
+                              unsigned mask) noexcept nogil:
+    return load_where(&ONES[0] if targets.w == NULL else targets.w + start, mask)
+
+
 cdef inline double distance(const Targets* targets, Py_ssize_t start, Py_ssize_t stop,
                             double q) noexcept nogil:
     """Sum w |y − q| over some ranks."""
     cdef Vector gaps, sums = repeat(0)
-    while start + 4 <= stop:
-        gaps = magnitude(plus(load(targets.y + start), repeat(-q)))
-        sums = plus(sums, gaps if targets.w == NULL else times(gaps, load(targets.w + start)))
-        start += 4
-    cdef double total = lane_sum(sums)
-    for start in range(start, stop):
-        total += weight_of(targets, start) * fabs(targets.y[start] - q)
-    return total
+    cdef unsigned mask
+    for start in range(start, stop, 8):
+        mask = first_lanes(stop - start)
+        gaps = magnitude(minus(load_where(targets.y + start, mask), repeat(q)))
+        sums = plus(sums, times(gaps, weights_at(targets, start, mask)))
+    return lane_sum(sums)
 
 
 cdef void measure_pinball(Node* node) noexcept nogil:
@@ -287,20 +331,39 @@ cdef void measure_pinball(Node* node) noexcept nogil:
     set_loss(node, loss, summed, node.weight * node.rules.n_levels)
 
 
+cdef inline double centre_on_mean(Targets* targets, const double* y, double origin,
+                                  double weight) noexcept nogil:
+    """Fill the targets with y less its mean, and give their squared error.
+
+    The origin is subtracted first, which makes the error exactly zero if all of y equals it.
+    """
+    cdef Vector values, weighted, sums = repeat(0), squares = repeat(0)
+    cdef Py_ssize_t i
+    cdef unsigned mask
+    for i in range(0, targets.size, 8):
+        mask = first_lanes(targets.size - i)
+        values = minus(load_where(y + i, mask), repeat(origin))
+        sums = plus(sums, times(values, weights_at(targets, i, mask)))
+    cdef Vector mean = repeat(lane_sum(sums) / weight)
+    for i in range(0, targets.size, 8):
+        mask = first_lanes(targets.size - i)
+        values = minus(minus(load_where(y + i, mask), repeat(origin)), mean)
+        weighted = times(values, weights_at(targets, i, mask))
+        squares = plus(squares, times(values, weighted))
+        store(targets.y + i, values)
+        if targets.w != NULL:
+            store(targets.weighted_y + i, weighted)
+    return lane_sum(squares)
+
+
 cdef void measure_squared(Node* node) noexcept nogil:
     """Centre the targets on their mean, and compute the squared error."""
+    cdef Py_ssize_t index
     cdef Targets* targets
-    cdef Py_ssize_t index, rank
-    cdef double mean, loss = 0
+    cdef double loss = 0
     for index in range(node.sample.n_outputs):
         targets = &node.outputs[index].targets
-        mean = 0
-        for rank in range(node.size):
-            mean += weight_of(targets, rank) * targets.y[rank]
-        mean /= node.weight
-        for rank in range(node.size):
-            targets.y[rank] -= mean
-            loss += weight_of(targets, rank) * targets.y[rank] * targets.y[rank]
+        loss += centre_on_mean(targets, targets.y, 0, node.weight)
     node.pinball = False
     set_loss(node, loss, 2 * loss, 2 * sqrt(node.weight) * sqrt(loss))
 
@@ -309,7 +372,7 @@ cdef void prepare_bounds(Node* node) noexcept nogil:
     cdef Staircase* stairs = node.stairs
     cdef const Targets* targets = &node.outputs[0].targets
     cdef Py_ssize_t index
-    cdef double level, spread = 0, lightest = 1
+    cdef double level, spread = 0
     cdef bint exact = True
     node.all_stairs = node.pinball
     if node.pinball:
@@ -325,9 +388,11 @@ cdef void prepare_bounds(Node* node) noexcept nogil:
         node.sure_weight = node.weight
         if targets.w != NULL:
             node.sure_weight *= 1 - DBL_EPSILON * node.size
-            lightest = INFINITY
-            for index in range(node.size):
-                lightest = min(lightest, targets.w[index])
-        node.slack = 4 * DBL_EPSILON * node.size * sqrt(node.weight / lightest) * node.loss
-        exact = (node.weight - node.sure_weight) * node.loss <= lightest * node.tolerance
+        node.slack = 4 * DBL_EPSILON * node.size * sqrt(node.weight / node.lightest) * node.loss
+        exact = (node.weight - node.sure_weight) * node.loss <= node.lightest * node.tolerance
     node.bounds_are_gains = exact and node.slack <= node.tolerance
+    if node.pinball and not node.bounds_are_gains:
+        node.slack = 0
+        for index in range(node.sample.n_outputs * node.rules.n_levels):
+            node.slack -= 64 * DBL_EPSILON * node.stairs[index].offset
+            allow_for_drift(&node.stairs[index], DBL_EPSILON * (node.size + 32) * node.weight)

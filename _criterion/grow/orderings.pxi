@@ -5,31 +5,15 @@
 # Categories are put in order of their own quantile or mean in the node.
 #
 # From _criterion.pyx: Entry, NEW_VALUE, RANK, Targets, weight_of
-# From presort.pxi: sortable
-# From bounds.pxi: next_cut, weigh
-# From node.pxi: CONSTANT, Feature, Group, Node, Ordering, Output, list_of, mix, typical_error,
-#     value_of
+# From bounds.pxi: next_cut
+# From node.pxi: CONSTANT, Feature, Line, Node, Ordering, list_of, mix, value_of
+# From categories.pxi: order_categories
 
-from libc.float cimport DBL_MIN
-from libc.math cimport INFINITY, isinf, isnan, ldexp, rint
+from libc.math cimport INFINITY, isinf, isnan, ldexp
 from libc.stdint cimport uint8_t
 from libc.string cimport memcpy, memset
 
-from table cimport bits_of, midpoint
-
-
-cdef enum:
-    MOST_VARIANTS = 4
-    FEW_CATEGORIES = 12  # the gains of a column with more categories are reduced by `Line.charge`
-
-
-cdef struct Line:
-    const Entry* sorted  # by value, missing last
-    const Entry* entries  # in the order to cut
-    Py_ssize_t first, last  # the cuts that leave both children large enough
-    Py_ssize_t n_missing, n_variants
-    double charge  # a penalty that is subtracted from the gain to give a split's score
-    double threshold  # if drawn at random
+from table cimport midpoint
 
 
 cdef inline bint has_cut(const Entry* entries, Py_ssize_t first, Py_ssize_t last) noexcept nogil:
@@ -81,106 +65,6 @@ cdef void put_missing_first(Node* node, Line* line) noexcept nogil:
     # The other ordering already has the cut between missing and present values.
     node.arranged[line.n_missing] &= RANK
     line.entries = node.arranged
-
-
-cdef inline void describe_group(const Node* node, const Entry* entries, Py_ssize_t variant,
-                                double step, Group* group) noexcept nogil:
-    """Compute the keys that a category is sorted by.
-
-    The first variants sort by a quantile of the first output, with ties broken by its mean. Later
-    variants sort by the mean of one output.
-    """
-    cdef Py_ssize_t n_quantiles = quantile_variants(node), i, rank
-    cdef Py_ssize_t index = 0 if variant < n_quantiles else variant - n_quantiles + node.pinball
-    cdef const Output* output = &node.outputs[index]
-    cdef const double* y = output.targets.y
-    cdef double goal, weight = 0, total = 0
-    if index == 0 and output.targets.w == NULL:
-        weight, total = group.size, weigh(y, entries, group.size)
-    else:
-        for i in range(group.size):
-            rank = output.ranks[entries[i] & RANK] if index else entries[i] & RANK
-            weight += weight_of(&output.targets, rank)
-            total += weight_of(&output.targets, rank) * y[rank]
-    group.quantile = 0
-    # Round the mean to a multiple of `step`, so that rounding errors cannot separate equal means.
-    group.mean = sortable(bits_of(rint(total / (weight * step))))
-    if variant < n_quantiles:  # a category's rows are in order of rank already
-        goal = weight * node.rules.levels[variant * (node.rules.n_levels - 1)] * (1 - 1e-12)
-        i = 0
-        if output.targets.w == NULL:
-            i = <Py_ssize_t>goal
-        else:
-            while i < group.size - 1 and goal >= output.targets.w[entries[i] & RANK]:
-                goal -= output.targets.w[entries[i] & RANK]
-                i += 1
-        group.quantile = sortable(bits_of(y[entries[i] & RANK]))
-
-
-cdef inline Py_ssize_t quantile_variants(const Node* node) noexcept nogil:
-    """Count the orderings by quantile. Only the lowest and the highest level give one."""
-    return min(node.rules.n_levels, 2) if node.pinball else 0
-
-
-cdef inline bint comes_after(const Group* a, const Group* b) noexcept nogil:
-    return a.quantile + (a.mean > b.mean) > b.quantile
-
-
-cdef Group* sort_groups(Group* groups, Py_ssize_t count) noexcept nogil:
-    """Merge sort the groups, using the memory after them. Return a pointer to the result.
-
-    Unlike qsort this is stable, so ties fall the same way on every platform.
-    """
-    cdef Group* merged = groups + count
-    cdef Group* first
-    cdef Group* second
-    cdef Group* middle
-    cdef Group* stop
-    cdef Group* out
-    cdef Py_ssize_t width = 1
-    cdef bint takes_second
-    while width < count:
-        stop, out = groups, merged
-        while stop < groups + count:
-            first = stop
-            second = middle = first + min(width, groups + count - first)
-            stop = middle + min(width, groups + count - middle)
-            while (first < middle) & (second < stop):
-                takes_second = comes_after(first, second)
-                out[0] = (second if takes_second else first)[0]
-                first, second, out = first + 1 - takes_second, second + takes_second, out + 1
-            first = first if first < middle else second
-            while out < merged + (stop - groups):
-                out[0] = first[0]
-                first, out = first + 1, out + 1
-        groups, merged, width = merged, groups, 2 * width
-    return groups
-
-
-cdef void order_categories(Node* node, Ordering ordering, Line* line) noexcept nogil:
-    cdef Group* groups = node.groups
-    cdef Py_ssize_t i, count = 0, at = 0
-    cdef double step = 1.2345e-10 * typical_error(node) + DBL_MIN
-    while at < node.size:
-        groups[count].start = at
-        at = next_cut(line.sorted, at + 1, node.size - 1)
-        groups[count].size = at - groups[count].start
-        count += 1
-    if node.sample.features[ordering.feature].n_distinct > FEW_CATEGORIES:
-        # Sorting k categories by their targets fits k - 2 numbers more than a threshold does, and
-        # each fitted number removes about one row's loss by chance.
-        line.charge = (count - 2) * node.loss / node.size
-    for i in range(count):
-        describe_group(node, line.sorted + groups[i].start, ordering.variant, step, &groups[i])
-    groups = sort_groups(groups, count)
-    at = 0
-    for i in range(count):
-        memcpy(node.arranged + at, line.sorted + groups[i].start, groups[i].size * sizeof(Entry))
-        node.arranged[at] |= NEW_VALUE
-        at += groups[i].size
-    line.entries = node.arranged
-    line.n_variants = min(quantile_variants(node) + node.sample.n_outputs - node.pinball,
-                          <Py_ssize_t>MOST_VARIANTS)
 
 
 cdef void keep_weight_in_leaves(const Node* node, Line* line) noexcept nogil:

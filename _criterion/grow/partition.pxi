@@ -3,6 +3,7 @@
 # the right child.
 #
 # From _criterion.pyx: CACHED_ROWS, Entry, FAR_AHEAD, NEW_VALUE, RANK
+# From staircase.pxi: first_lanes
 # From node.pxi: CONSTANT, Node, Rules, SortedRows, Task, count_work, list_of, mix
 # From search.pxi: Split
 
@@ -14,10 +15,12 @@ from vector cimport (
     Eight,
     choose,
     either,
+    gather,
     load_eight,
     look_up,
     prefetch,
     rearrange,
+    store,
     store_eight,
     top_bits,
     without_top_bits,
@@ -128,6 +131,10 @@ cdef void route_tags(const int32_t* tags, const Entry* entries, Py_ssize_t size,
         n_right += routes[entries[i] & RANK] >> 31
 
 
+cdef inline bint fits_register(const Node* node) noexcept nogil:
+    return HAS_EIGHTS and node.size <= 8 and node.task.start + 8 <= node.territory
+
+
 ctypedef fused Value:
     int32_t
     double
@@ -137,6 +144,14 @@ cdef inline void split_values(Node* node, Value* values, Py_ssize_t n_left) noex
     cdef Value* right = <Value*>node.spare
     cdef Py_ssize_t rank, n_right = 0
     cdef Value value
+    cdef Entry* places
+    if fits_register(node):  # the values past the node's own stay where they are
+        places = PLACES[first_lanes(node.size) & ~top_bits(load_eight(node.routes))]
+        if Value is double:
+            store(values, gather(values, places))
+        else:
+            store_eight(<Entry*>values, rearrange(load_eight(<Entry*>values), load_eight(places)))
+        return
     for rank in range(node.size):
         value = values[rank]
         values[rank - n_right] = right[n_right] = value
@@ -165,13 +180,11 @@ cdef int split_lists(Node* node, Py_ssize_t first, Py_ssize_t cut) except -1 nog
     cdef Entry* right = <Entry*>node.spare
     cdef Entry* entries
     cdef Py_ssize_t index
-    cdef bint fits_register = (HAS_EIGHTS and node.size <= 8
-                               and node.task.start + 8 <= node.territory)
     for index in range(first, node.sample.n_dense + node.sample.n_outputs - 1):
         entries = list_of(node, index)
         if entries[0] == CONSTANT:
             entries[cut] = CONSTANT
-        elif fits_register:
+        elif fits_register(node):
             route_in_register(entries, node.size, load_eight(node.routes),
                               list_has_ties(&node.sample, index))
         else:

@@ -4,7 +4,7 @@
 #
 # From _criterion.pyx: Entry, NEW_VALUE, RANK
 
-from libc.math cimport isnan
+from libc.math cimport NAN, isnan
 from libc.stdint cimport int32_t, int64_t, uint16_t, uint64_t
 from libc.stdlib cimport qsort
 
@@ -12,6 +12,10 @@ from table cimport Table, bits_of, cell, open_table
 from vector cimport highest_bit
 
 import numpy as np
+
+
+cdef enum:
+    STREAMS = 4
 
 
 cdef inline uint64_t sortable(uint64_t bits) noexcept nogil:
@@ -90,7 +94,7 @@ def unpack_keys(X, Py_ssize_t feature, const int32_t[::1] rows_by_rank, uint64_t
 
 cdef Py_ssize_t number_values(Table table, Py_ssize_t feature, const int32_t[::1] rows,
                               const int32_t[::1] ranks, uint16_t[::1] slots, uint64_t[::1] values,
-                              uint16_t[::1] numbers) noexcept nogil:
+                              uint16_t* numbers) noexcept nogil:
     """Number the distinct values from 1 with a hash table. Count them, or give 0 if too many."""
     cdef Py_ssize_t i, count = 0, n_probes = 0, mask = slots.shape[0] - 1
     cdef uint64_t bits, slot
@@ -112,29 +116,48 @@ cdef Py_ssize_t number_values(Table table, Py_ssize_t feature, const int32_t[::1
     return count
 
 
+cdef void place_ranks(const uint16_t[:, ::1] numbers, const Py_ssize_t[::1] order,
+                      int32_t[:, ::1] places, Entry* entries) noexcept nogil:
+    """List the ranks by number, with the numbers in this order. `places` starts as zeros.
+
+    The ranks are cut into `STREAMS` runs, each with counters of its own. With one counter for a
+    common value, every row would wait for the row before.
+    """
+    cdef Py_ssize_t i, stream, size, total = 0, length = numbers.shape[1]
+    for i in range(length):
+        for stream in range(STREAMS):
+            places[numbers[stream, i], stream] += 1
+    for i in range(order.shape[0]):
+        for stream in range(STREAMS):
+            size, places[order[i], stream] = places[order[i], stream], total
+            total += size
+    for i in range(length):
+        for stream in range(STREAMS):
+            entries[places[numbers[stream, i], stream]] = stream * length + i
+            places[numbers[stream, i], stream] += 1
+    entries[0] |= NEW_VALUE
+    for i in range(order.shape[0] - 1):
+        entries[places[order[i], STREAMS - 1]] |= NEW_VALUE
+
+
 def sort_by_counting(X, Py_ssize_t feature, const int32_t[::1] rows, const int32_t[::1] ranks,
                      Entry[::1] entries):
-    """Sort a feature by counting, with the results of `unpack_keys`; None if it has many values."""
+    """Sort a feature by counting, with the results of `unpack_keys`; None if it has many values.
+
+    `entries` needs `STREAMS` spare slots, for the ranks that fill up the last run.
+    """
     cdef Table table = open_table(X)
-    cdef Py_ssize_t rank, count, most = min(rows.shape[0] // 4, 8191) | 1
+    cdef Py_ssize_t count, most = min(rows.shape[0] // 4, 8191) | 1
     cdef uint16_t[::1] slots = np.zeros(8 << highest_bit(most), np.uint16)
-    cdef uint16_t[::1] numbers = np.empty(rows.shape[0], np.uint16)
-    cdef uint64_t[::1] values = np.zeros(most + 1, np.uint64)
-    cdef int64_t[::1] places = np.zeros(most + 1, np.int64)
+    cdef uint16_t[:, ::1] numbers = np.zeros((STREAMS, rows.shape[0] // STREAMS + 1), np.uint16)
+    bits = np.zeros(most + 1, np.uint64)
+    cdef uint64_t[::1] values = bits
     with nogil:
-        count = number_values(table, feature, rows, ranks, slots, values, numbers)
-        for rank in range(rows.shape[0] if count else 0):
-            places[numbers[rank]] += 1
+        count = number_values(table, feature, rows, ranks, slots, values, &numbers[0, 0])
     if count == 0:
         return None
-    distinct = np.asarray(values[1:count + 1]).view(np.float64)
-    order = distinct.argsort() + 1
-    sizes = np.asarray(places)[order]
-    starts = sizes.cumsum() - sizes
-    np.asarray(places)[order] = starts
+    cdef Py_ssize_t[::1] order = np.append(bits[1:count + 1].view(np.float64).argsort() + 1, 0)
+    cdef int32_t[:, ::1] places = np.zeros((count + 1, STREAMS), np.int32)
     with nogil:
-        for rank in range(rows.shape[0]):
-            entries[places[numbers[rank]]] = rank
-            places[numbers[rank]] += 1
-    np.asarray(entries)[starts] |= np.uint32(NEW_VALUE)
-    return count, np.isnan(distinct).any()
+        place_ranks(numbers, order, places, &entries[0])
+    return count, values[order[count - 1]] == bits_of(NAN)

@@ -4,19 +4,16 @@
 # therefore gives the gain of every cut.
 #
 #
-# From _criterion.pyx: Entry, NEW_VALUE, RANK, Sums, Targets, weight_of
+# From _criterion.pyx: Entry, NEW_VALUE, RANK, Sums, Targets
 # From staircase.pxi: sum_of
 # From bounds.pxi: NoWeight, Weight, next_cut, weigh
-# From node.pxi: Node, Ordering, Task, count_work
-# From orderings.pxi: Line, line_up
+# From node.pxi: Line, Node, Ordering, Task, centre_on_mean, count_work, has_few_cuts
+# From orderings.pxi: line_up
 # From candidates.pxi: cast_lots, draw_candidate, list_candidates
-# From totals.pxi: bound_sparse, has_few_cuts
+# From totals.pxi: bound_sparse
 # From search.pxi: Split
-# From partition.pxi: may_split
 
 from libc.math cimport INFINITY
-
-from vector cimport Vector, lane_sum, load, plus, repeat, times
 
 
 cdef bint open_unranked(Node* node, Task task) noexcept nogil:
@@ -24,26 +21,10 @@ cdef bint open_unranked(Node* node, Task task) noexcept nogil:
     cdef Targets* targets = &node.outputs[0].targets
     cdef const double* y = node.sample.y + task.start
     cdef double* w = NULL if node.sample.w == NULL else node.sample.w + task.start
-    cdef Py_ssize_t i, size = task.size, whole = size - size % 4
-    cdef Vector four, weighted, sums = repeat(0), squares = repeat(0)
-    node.task, node.size, node.unit, node.pinball = task, size, 1, False
-    targets.size, targets.w = size, w
-    node.weight = node.sure_weight = size if w == NULL else sum_of(w, size)
-    # Subtracting the first target makes the loss exactly zero if all the targets are equal.
-    for i in range(0, whole, 4):
-        four = plus(load(y + i), repeat(-y[0]))
-        weighted = four if w == NULL else times(four, load(w + i))
-        sums, squares = plus(sums, weighted), plus(squares, times(four, weighted))
-    cdef double total = lane_sum(sums), loss = lane_sum(squares)
-    for i in range(whole, size):
-        total += weight_of(targets, i) * (y[i] - y[0])
-        loss += weight_of(targets, i) * (y[i] - y[0]) * (y[i] - y[0])
-    cdef double first = y[0], shift = total / node.weight
-    cdef double* centred = targets.y
-    node.loss = max(loss - total * shift, 0.0)
-    if may_split(&node.rules, &task):
-        for i in range(size):
-            centred[i] = y[i] - first - shift
+    node.task, node.size, node.unit, node.pinball = task, task.size, 1, False
+    targets.size, targets.w = task.size, w
+    node.weight = node.sure_weight = task.size if w == NULL else sum_of(w, task.size)
+    node.loss = centre_on_mean(targets, y, y[0], node.weight)
     return node.loss > 0
 
 

@@ -2,17 +2,19 @@
 # loss of only those cuts whose bound reaches the best found so far.
 #
 # From _criterion.pyx: Entry
+# From staircase.pxi: first_lanes
 # From bounds.pxi: Scan, next_cut
-# From node.pxi: CONSTANT, Feature, Node, Ordering, list_of, measure_squared, prepare_bounds,
-#     typical_error
-# From orderings.pxi: Line, has_cut, line_up
+# From node.pxi: CONSTANT, Feature, Line, Node, Ordering, has_few_cuts, list_of, measure_squared,
+#     prepare_bounds, typical_error
+# From orderings.pxi: has_cut, line_up
 # From candidates.pxi: cast_lots, draw_candidate, list_candidates
-# From totals.pxi: bound_cuts, bound_one, bound_roughly, bound_sparse, has_few_cuts, suits_blocks,
-#     sweep_sides
+# From totals.pxi: bound_cuts, bound_one, bound_roughly, bound_sparse, suits_blocks, sweep_sides
 
 from libc.float cimport DBL_MAX, DBL_MIN
 from libc.math cimport INFINITY
 from libc.stdint cimport int32_t
+
+from vector cimport Vector, at_least, load, lowest_bit, repeat
 
 
 cdef enum:
@@ -50,7 +52,9 @@ cdef inline void offer(const Node* node, Search* search, const Line* line, Py_ss
 cdef inline double gain_needed(const Node* node, const Search* search,
                                const Line* line) noexcept nogil:
     """Give the gain, or bound, below which a cut of this line can be passed over."""
-    return max(search.best.score + line.charge, search.min_gain) - node.tolerance
+    # A cut that only ties with the best split may still win, but there must be one to tie with.
+    cdef double margin = -node.tolerance if search.best.cut else node.tolerance / 2
+    return max(search.best.score + line.charge + margin, search.min_gain - node.tolerance)
 
 
 cdef int try_cuts(Node* node, Search* search, const Line* line, Py_ssize_t place,
@@ -96,6 +100,8 @@ cdef int try_bounded_between(Node* node, Search* search, const Line* line, Py_ss
     cdef Py_ssize_t cut, count = 0
     cdef const Entry* entries = line.entries
     cdef int32_t* cuts = node.cuts
+    cdef Vector eight
+    cdef unsigned mask
     low = max(low, -DBL_MAX)
     if has_few_cuts(node, node.contenders[place].feature):
         cut = next_cut(entries, line.first, line.last)
@@ -104,9 +110,14 @@ cdef int try_bounded_between(Node* node, Search* search, const Line* line, Py_ss
             count += (bounds[cut] >= low) & (bounds[cut] < high)
             cut = next_cut(entries, cut + 1, line.last)
     else:  # `low` is finite, and the bound is -inf where no new value starts
-        for cut in range(line.first, line.last + 1):
-            cuts[count] = cut
-            count += (bounds[cut] >= low) & (bounds[cut] < high)
+        for cut in range(line.first, line.last + 1, 8):
+            eight = load(bounds + cut)
+            mask = at_least(eight, repeat(low)) & ~at_least(eight, repeat(high))
+            mask &= first_lanes(line.last + 1 - cut)
+            while mask:
+                cuts[count] = cut + lowest_bit(mask)
+                count += 1
+                mask &= mask - 1
     if node.pinball and count > max(16 * BLOCK, node.size // 4):
         count = drop_hopeless_blocks(node, search, line, place, count)
     if count:
@@ -181,26 +192,33 @@ cdef inline bint is_plain(const Feature* feature) noexcept nogil:
     return not (feature.has_missing | feature.is_category | feature.direction)
 
 
-cdef inline bint screen_plain(Node* node, Search* search, Py_ssize_t feature) noexcept nogil:
-    """A faster `screen` for a plain feature of a small node, where overhead would dominate.
+cdef void bound_plain(Node* node, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+    """Fill `node.peaks` for the plain ones among some features of a small node.
 
-    This saves about 7% of the time of a fully grown tree.
+    No branch waits for a result here, so the processor works on several features at once.
     """
+    cdef Py_ssize_t feature, least = node.rules.min_leaf
+    cdef Scan scan = Scan(NULL, least, node.size - least, False, False, node.bounds)
+    for feature in range(start, stop):
+        scan.entries = list_of(node, feature)
+        node.peaks[feature] = -INFINITY
+        if is_plain(&node.sample.features[feature]) and scan.entries[0] != CONSTANT:
+            node.peaks[feature] = bound_one(node, &scan, node.stairs, &node.outputs[0].targets)
+
+
+cdef inline bint screen_plain(Node* node, Search* search, Py_ssize_t feature) noexcept nogil:
+    """A faster `screen` for a feature that `bound_plain` has bounded."""
     cdef Entry* entries = list_of(node, feature)
     cdef Py_ssize_t place = search.n_contenders, least = node.rules.min_leaf
-    if entries[0] == CONSTANT:
-        return False
-    cdef double highest = bound_one(
-        node, Scan(entries, least, node.size - least, False, False, node.bounds), node.stairs,
-        &node.outputs[0].targets)
+    cdef double highest = node.peaks[feature]
     if highest == -INFINITY:
-        if least == 1 or not has_cut(entries, 1, node.size - 1):
+        if least == 1 or entries[0] == CONSTANT or not has_cut(entries, 1, node.size - 1):
             entries[0] = CONSTANT
         return False
     node.contenders[place] = Ordering(feature, 0, highest)
     search.n_contenders += 1
     if not node.bounds_are_gains:
-        enter(node, search, place, True)
+        enter(node, search, place, False)
     elif highest > search.best.score + node.tolerance and (
             highest + node.tolerance >= search.min_gain or search.min_gain == 0):
         search.best = Split(highest, highest, place, UNKNOWN_CUT)
@@ -252,13 +270,19 @@ cdef int search_node(Node* node, double min_score, double min_gain, Split* best)
     cdef bint is_small = (
         node.size <= SMALL and node.sample.stored == NULL and not node.rules.random_thresholds
         and node.sample.n_outputs * node.rules.n_levels == 1 and node.rules.min_leaf_weight == 0)
+    # Any split of two rows is perfect, so the first feature that varies ends the search.
+    cdef bint tries_all = node.rules.max_features >= count and node.size > 2
     prepare_bounds(node)
+    if is_small and tries_all:
+        bound_plain(node, 0, count)
     if node.rules.shuffle:
         cast_lots(node, count)
     for i in range(count):
         drawn = draw_candidate(node, count) if node.rules.shuffle else i
         feature = node.candidates[drawn]
         if is_small and is_plain(&node.sample.features[feature]):
+            if not tries_all:
+                bound_plain(node, feature, feature + 1)
             n_tried += screen_plain(node, &search, feature)
         else:
             n_tried += screen(node, &search, feature)

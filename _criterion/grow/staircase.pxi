@@ -10,11 +10,11 @@
 #
 # From _criterion.pyx: Targets
 
-from libc.math cimport INFINITY, fabs, sqrt
+from libc.math cimport fabs, sqrt
 from libc.stdint cimport int32_t, uint8_t
 from libc.string cimport memset
 
-from vector cimport Vector, lane_sum, load, plus, repeat, store, times
+from vector cimport Vector, lane_sum, load, load_where, plus, repeat, store, times
 
 
 cdef enum:
@@ -26,8 +26,9 @@ cdef struct Staircase:
     double moves[MOST_STAIRS + 1][MOST_STAIRS]  # what a row of each band adds to v, times widths
     double start[MOST_STAIRS]  # v with no row on the left, times widths
     double floor[MOST_STAIRS]  # h times widths
-    double sway[MOST_STAIRS]  # how far v can stray between two cuts, for each unit of weight
-    double offsets[2]  # added to the sum: -inf where no new value starts, else −Σ floor
+    double widths[MOST_STAIRS]
+    double offset  # −Σ floor, which is added to the sum
+    double sway  # α (1 − α): how far v can stray between two cuts, for each unit of weight
     uint8_t* bands  # for each rank, how many edges are at or below it
     Py_ssize_t n_stairs
     Py_ssize_t quantile  # the rank of the node's own quantile
@@ -66,7 +67,7 @@ cdef Py_ssize_t edges_around(const Targets* targets, Py_ssize_t quantile,
     """Spread the edges on both sides of the quantile, closest where a weak split would move it."""
     cdef const double* y = targets.y
     cdef Py_ssize_t size = targets.size, half = MOST_STAIRS // 2, count = 0, k, rank
-    cdef double share, evenness = min(1.0, 8 / sqrt(size))
+    cdef double share, evenness = min(1.0, 5 / sqrt(size))
     cdef Py_ssize_t ranks[MOST_STAIRS]
     cdef Py_ssize_t low = quantile, high = quantile + 1
     for k in range(half):
@@ -87,22 +88,23 @@ cdef Py_ssize_t edges_around(const Targets* targets, Py_ssize_t quantile,
     return count
 
 
+cdef inline unsigned first_lanes(Py_ssize_t count) noexcept nogil:
+    return (1 << min(count, 8)) - 1
+
+
 cdef inline double sum_of(const double* values, Py_ssize_t size) noexcept nogil:
     cdef Vector sums = repeat(0)
-    cdef Py_ssize_t i, whole = size & ~3
-    for i in range(0, whole, 4):
-        sums = plus(sums, load(values + i))
-    cdef double total = lane_sum(sums)
-    for i in range(whole, size):
-        total += values[i]
-    return total
+    cdef Py_ssize_t i
+    for i in range(0, size, 8):
+        sums = plus(sums, load_where(values + i, first_lanes(size - i)))
+    return lane_sum(sums)
 
 
 cdef bint build_staircase(Staircase* stairs, const Targets* targets, double total_weight,
                           double level) noexcept nogil:
     """Build the staircase for a node's targets. Return whether its bound is the exact gain."""
     cdef int32_t edges[MOST_STAIRS + 2]
-    cdef double widths[MOST_STAIRS]
+    cdef double* widths = stairs.widths
     cdef const double* y = targets.y
     cdef Py_ssize_t j, size, rank = 0, count = edges_at_every_value(targets, edges)
     cdef bint exact = count <= MOST_STAIRS
@@ -110,8 +112,8 @@ cdef bint build_staircase(Staircase* stairs, const Targets* targets, double tota
     if not exact:
         count = edges_around(targets, stairs.quantile, edges)
     edges[count] = targets.size
-    stairs.n_stairs = 4 if count <= 4 else 8 if count <= 8 else 16
-    for j in range(0, stairs.n_stairs, 4):
+    stairs.n_stairs = 8 if count <= 8 else 16
+    for j in range(0, stairs.n_stairs, 8):
         store(&widths[j], repeat(0))
         store(&stairs.start[j], repeat(0))
         store(&stairs.floor[j], repeat(0))
@@ -132,10 +134,24 @@ cdef bint build_staircase(Staircase* stairs, const Targets* targets, double tota
         stairs.start[j] = widths[j] * (level * total_weight - weight_below) / 2
         stairs.floor[j] = fabs(stairs.start[j])
         floor_sum += stairs.floor[j]
-    stairs.offsets[0] = -INFINITY
-    stairs.offsets[1] = -floor_sum
+    stairs.offset = -floor_sum
+    stairs.sway = level * (1 - level)
     fill_moves(stairs, widths, count + 1, level)
     return exact
+
+
+cdef void allow_for_drift(Staircase* stairs, double drift) noexcept nogil:
+    """Lower the floors by as much as rounding can move v, in units of weight.
+
+    The bound then needs next to no slack, and is still zero for a cut that clearly gains nothing.
+    """
+    cdef Py_ssize_t j
+    cdef double lowered
+    stairs.offset = 0
+    for j in range(stairs.n_stairs):
+        lowered = stairs.floor[j] - drift * stairs.widths[j]
+        stairs.floor[j] = max(lowered, 0.0)
+        stairs.offset -= lowered
 
 
 # The 16 values that start `band` places left of the middle are 1 for each edge that a row in that
@@ -147,9 +163,8 @@ cdef inline void fill_moves(Staircase* stairs, const double* widths, Py_ssize_t 
                             double level) noexcept nogil:
     cdef Py_ssize_t band, j
     cdef Vector width, shift = repeat(-level)
-    for j in range(0, stairs.n_stairs, 4):
+    for j in range(0, stairs.n_stairs, 8):
         width = load(&widths[j])
-        store(&stairs.sway[j], times(width, repeat(level * (1 - level))))
         for band in range(n_bands):
             store(&stairs.moves[band][j],
                   times(width, plus(load(&IS_UNDER[MOST_STAIRS - band + j]), shift)))

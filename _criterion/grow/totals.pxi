@@ -3,8 +3,8 @@
 # From _criterion.pyx: Entry, NEW_VALUE, RANK, Sweep, Targets, sweep_pinball, sweep_squared
 # From staircase.pxi: Staircase
 # From bounds.pxi: NoWeight, Scan, bound_by_blocks, bound_pinball, bound_squared
-# From node.pxi: Node, count_work
-# From orderings.pxi: Line, first_positive
+# From node.pxi: Line, Node, count_work, has_few_cuts
+# From orderings.pxi: first_positive
 
 from libc.math cimport INFINITY, sqrt
 from libc.stdint cimport int32_t
@@ -12,7 +12,7 @@ from libc.string cimport memcpy, memset
 
 
 cdef enum:
-    FEWEST_FOR_BLOCKS = 1024  # below this many cuts, a rough bound rules out too little
+    FEWEST_FOR_BLOCKS = 2048  # below this many cuts, a rough bound rules out too little
 
 
 cdef inline const Entry* in_ranks_of(Node* node, Py_ssize_t output, const Entry* entries,
@@ -26,14 +26,12 @@ cdef inline const Entry* in_ranks_of(Node* node, Py_ssize_t output, const Entry*
     return node.reranked
 
 
-cdef inline bint has_few_cuts(const Node* node, Py_ssize_t feature) noexcept nogil:
-    return node.sample.features[feature].n_distinct < node.size // 16
-
-
-cdef inline double bound_one(const Node* node, Scan scan, const Staircase* stairs,
+cdef inline double bound_one(const Node* node, const Scan* scan, const Staircase* stairs,
                              const Targets* targets) noexcept nogil:
+    if not node.pinball and targets.w == NULL:
+        return bound_squared(scan, targets.y, <NoWeight*>NULL, node.sure_weight)
     if not node.pinball:
-        return bound_squared(scan, targets[0], node.sure_weight)
+        return bound_squared(scan, targets.weighted_y, targets.w, node.sure_weight)
     if targets.w == NULL:
         return bound_pinball(scan, stairs, <NoWeight*>NULL)
     return bound_pinball(scan, stairs, targets.w)
@@ -51,7 +49,7 @@ cdef inline double bound_cuts(Node* node, const Entry* entries, Py_ssize_t first
         targets = &node.outputs[output].targets
         scan.entries = in_ranks_of(node, output, entries, last + 1)
         for _ in range(node.rules.n_levels if node.pinball else 1):
-            highest = bound_one(node, scan, stairs, targets)
+            highest = bound_one(node, &scan, stairs, targets)
             scan.add = True
             stairs += 1
             count_work(node, last)
@@ -74,9 +72,9 @@ cdef double bound_roughly(Node* node, const Line* line) except? -1 nogil:
         scan.entries = in_ranks_of(node, output, line.entries, line.last)
         for _ in range(node.rules.n_levels):
             if node.sample.w == NULL:
-                highest += bound_by_blocks(scan, stairs, <NoWeight*>NULL, block)
+                highest += bound_by_blocks(&scan, stairs, <NoWeight*>NULL, block)
             else:
-                highest += bound_by_blocks(scan, stairs, node.outputs[output].targets.w, block)
+                highest += bound_by_blocks(&scan, stairs, node.outputs[output].targets.w, block)
             stairs += 1
             count_work(node, line.last)
     return highest
@@ -107,7 +105,6 @@ cdef int sweep_sides(Node* node, const Entry* entries, const int32_t* cuts, Py_s
                      bint with_centres) except -1 nogil:
     """Fill `node.losses`, and optionally `node.centres`, with all left sides and then all right."""
     cdef Sweep sweep = Sweep(entries, cuts, count, False, NULL, NULL)
-    cdef const Staircase* stairs
     cdef Targets targets
     cdef Py_ssize_t output, side, level
     memset(node.losses, 0, 2 * count * sizeof(double))
@@ -115,7 +112,6 @@ cdef int sweep_sides(Node* node, const Entry* entries, const int32_t* cuts, Py_s
         memset(node.centres, 0, 2 * count * sizeof(double))
     for output in range(node.sample.n_outputs):
         targets = node.outputs[output].targets
-        stairs = node.stairs + output * node.rules.n_levels
         sweep.entries = in_ranks_of(node, output, entries, node.size)
         for side in range(2):
             sweep.from_right = side
@@ -125,7 +121,6 @@ cdef int sweep_sides(Node* node, const Entry* entries, const int32_t* cuts, Py_s
                 sweep_squared(sweep, targets)
                 continue
             for level in range(node.rules.n_levels):
-                sweep_pinball(sweep, targets, node.rules.levels[level], stairs[level].quantile,
-                              node.members)
+                sweep_pinball(sweep, targets, node.rules.levels[level], node.members)
                 count_work(node, node.size)
     return 0

@@ -41,7 +41,7 @@ def hash_rows(X, const double[:, ::1] y):
 
 cdef inline uint64_t hash_cell(Py_ssize_t feature, double value) noexcept nogil:
     cdef uint64_t salt = (feature + 1) * <uint64_t>0xD6E8FEB86659FD93
-    return 0 if value == 0 else fold(fold(salt, value), 0)
+    return fold(fold(salt, value), 0) & -<uint64_t>(bits_of(value) != 0)  # no branch on zeros
 
 
 def hash_features(X, const uint8_t[::1] ignored):
@@ -52,12 +52,15 @@ def hash_features(X, const uint8_t[::1] ignored):
     digests = np.zeros(table.n_rows, np.uint64)
     cdef uint64_t[::1] out = digests
     cdef Py_ssize_t row, i, feature
+    cdef uint64_t digest
     with nogil:
         for row in range(table.n_rows):
             if table.cells != NULL:
+                digest = 0
                 for feature in range(table.n_features):
                     if not ignored[feature]:
-                        out[row] += hash_cell(feature, cell(&table, row, feature))
+                        digest += hash_cell(feature, cell(&table, row, feature))
+                out[row] = digest
                 continue
             for i in range(index_at(&table, table.row_starts, row),
                            index_at(&table, table.row_starts, row + 1)):

@@ -1,5 +1,7 @@
 """What must not change a tree: the processor, threads, storage, units and the order of rows."""
 
+from importlib import import_module
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -25,14 +27,15 @@ each_option = pytest.mark.parametrize("options", OPTIONS.values(), ids=OPTIONS)
 
 
 @pytest.mark.skipif(kernels.criterion is _criterion, reason="needs a processor with AVX2")
+@pytest.mark.parametrize("build", ["_criterion", "_criterion_avx2"])
 @pytest.mark.parametrize("seed", range(25))
-def test_both_builds_give_the_same_bits(seed, monkeypatch):
+def test_all_builds_give_the_same_bits(seed, build, monkeypatch):
     rng = np.random.default_rng(seed)
     data = draw_any(rng, 2500)
     options = {**LOSSES[pick(rng, LOSSES)], **OPTIONS[pick(rng, OPTIONS)], "random_state": 0}
     vectorised = tree(**options).fit(*data)
     for module in (grow, presort):
-        monkeypatch.setattr(module, "criterion", _criterion)
+        monkeypatch.setattr(module, "criterion", import_module(f"torchml.{build}"))
     plain = tree(**options).fit(*data)
     assert_same_splits(vectorised, plain)
     assert_array_equal(vectorised.tree_.impurity, plain.tree_.impurity)

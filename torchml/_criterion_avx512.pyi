@@ -1,0 +1,1 @@
+from torchml._criterion import *  # noqa: F403
