@@ -73,7 +73,8 @@ def test_sorted_data_is_sampled_evenly_whatever_its_partitions(tmp_path):
     with pytest.raises(ValueError, match="sample"):
         model.oob_quantiles(0.5)
     model.save(tmp_path / "forest.pt")
-    assert (loaded := ml.load(tmp_path / "forest.pt")).oob_score_ == model.oob_score_
+    loaded = ml.load(tmp_path / "forest.pt")
+    assert loaded.oob_score_ == model.oob_score_
     rows, weights = loaded.neighbors(X[::500], 1000)
     assert_array_equal(rows < 0, weights == 0)
     assert_allclose((y[rows] * weights).sum(1), model.predict_mean(X[::500]))

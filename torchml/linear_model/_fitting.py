@@ -13,7 +13,7 @@ from torchml.linear_model._errors.sampling import SampledRows
 from torchml.linear_model._gradient import with_gradients
 from torchml.linear_model._solvers.algebra import Array, convert
 from torchml.linear_model._solvers.conjugate_gradients import solve_conjugate_gradients
-from torchml.linear_model._solvers.direct import Settings, solve_directly, summarise
+from torchml.linear_model._solvers.direct import Settings, solve_directly, summarise_quickly
 from torchml.linear_model._solvers.rows import Rows, require_finite
 from torchml.linear_model._solvers.solution import Solution, join_outputs
 from torchml.linear_model._solvers.summary import Summary
@@ -88,7 +88,7 @@ def _solve(
             f"solver={settings.solver!r} would make this wide sparse X dense. "
             "Use solver='auto' or 'cg'."
         )
-    return solve_directly(summary or summarise(rows, settings), alpha, settings, rows)
+    return solve_directly(summary or summarise_quickly(rows, settings), alpha, settings, rows)
 
 
 def _refit(rows: Rows, alpha: Array, settings: Settings) -> tuple[Array, Array]:

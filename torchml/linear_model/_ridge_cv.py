@@ -10,9 +10,9 @@ from torchml._torch.devices import result_dtype
 from torchml._torch.transforms import needs_derivatives
 from torchml.linear_model._base import LinearModel, naming_columns
 from torchml.linear_model._data import read_training
-from torchml.linear_model._fitting import fit_rows, tie_to_inputs
+from torchml.linear_model._fitting import tie_to_inputs
 from torchml.linear_model._forward import look_ahead
-from torchml.linear_model._selection import alphas_for, held_out_scores
+from torchml.linear_model._selection import alphas_for, fit_chosen, held_out_scores
 
 
 class RidgeCV(LinearModel):
@@ -91,7 +91,7 @@ class RidgeCV(LinearModel):
             scores = scores if per_target else scores.mean(-1, keepdims=True)
             best = scores.argmin(-2, keepdims=True)
             alpha = np.take_along_axis(np.broadcast_to(alphas.mT, scores.shape), best, -2)
-            solutions, errors, _ = fit_rows(data, alpha, settings, summary)
+            solutions, errors, settings = fit_chosen(data, alpha, settings, summary)
         outlook = look_ahead(data, data.rows, errors, alpha, settings)
         if differentiable:
             given = X, y, sample_weight, None

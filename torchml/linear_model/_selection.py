@@ -5,8 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from torchml._core.validation.folds import MOST_HELD_OUT
+from torchml.linear_model._data import Data
+from torchml.linear_model._errors.held_out import HeldOutErrors
 from torchml.linear_model._errors.refitting import fold_masks
 from torchml.linear_model._errors.sampling import draw_positions
+from torchml.linear_model._fitting import fit_rows
 from torchml.linear_model._solvers.algebra import (
     EPSILON,
     Array,
@@ -18,12 +21,18 @@ from torchml.linear_model._solvers.algebra import (
 )
 from torchml.linear_model._solvers.design import Design
 from torchml.linear_model._solvers.direct import Settings, factorise, summarise
+from torchml.linear_model._solvers.elimination import Elimination, longest_one_hot_run
 from torchml.linear_model._solvers.kernel import null_vector, project_out, to_coefficients
 from torchml.linear_model._solvers.rows import Rows, require_finite
+from torchml.linear_model._solvers.solution import Solution
 from torchml.linear_model._solvers.summary import Summary
 
 _LARGE_COLUMN = 1e4
 _ALPHAS_PER_DECADE = 3
+# Eliminating indicators costs one small problem for each alpha. That pays if it makes the matrix
+# this many times narrower.
+_FEWEST_TO_ELIMINATE, _WIDTH_RATIO = 256, 8
+_FEWEST_TO_ITERATE, _WIDEST_MATRIX = 512, 8192
 
 
 @np.errstate(all="ignore")
@@ -64,6 +73,12 @@ def held_out_scores(
     """
     if settings.solver == "cg":
         settings = settings._replace(solver="auto")  # Trying many alphas takes a factorisation.
+    if rows.is_sparse and (width := rows.X.shape[1]) > _FEWEST_TO_ELIMINATE:
+        require_finite(rows.X)
+        run = longest_one_hot_run(rows.X)
+        if _WIDTH_RATIO * (width - (run.stop - run.start)) <= min(*rows.X.shape, _WIDEST_MATRIX):
+            return _scores_by_elimination(rows, clusters, run, alphas[0], settings), None
+        _refuse_if_too_large(rows)
     if rows.is_sparse and rows.is_wide:
         dense, plain = _dense_equivalent(rows, settings), settings._replace(normalize=False)
         return held_out_scores(dense, clusters, alphas, plain)[0], None
@@ -73,12 +88,57 @@ def held_out_scores(
     return to_numpy(path.leave_one_out_squares(rows) / count), path.summary
 
 
+def fit_chosen(
+    data: Data, alpha: np.ndarray, settings: Settings, summary: Summary | None
+) -> tuple[list[Solution], HeldOutErrors, Settings]:
+    """Fit at the chosen alpha. Return also the settings, with the solver that was used."""
+    rows = data.rows
+    is_large = rows.is_sparse and rows.X.shape[1] > _FEWEST_TO_ITERATE and not rows.is_wide
+    if summary is None and is_large and settings.solver == "auto":
+        try:  # A factorisation would now take far longer than the choice did.
+            iterating = settings._replace(solver="cg")
+            return *fit_rows(data, alpha, iterating)[:2], iterating
+        except ValueError:
+            if rows.X.shape[1] > _WIDEST_MATRIX:
+                raise
+            settings = settings._replace(solver="svd")
+    return *fit_rows(data, alpha, settings, summary)[:2], settings
+
+
+def _refuse_if_too_large(rows: Rows) -> None:
+    if (side := min(rows.X.shape)) > _WIDEST_MATRIX:
+        raise ValueError(
+            f"RidgeCV would need several dense matrices of {side:,} x {side:,} for this X, and "
+            f"its limit is {_WIDEST_MATRIX:,}. Only one column may have thousands of categories. "
+            "Use Ridge, which has no such limit, with GridSearchCV to choose alpha."
+        )
+
+
+def _cluster_masks(rows: Rows, clusters: np.ndarray) -> list[Array]:
+    if not (masks := fold_masks(rows, clusters, MOST_HELD_OUT)):
+        raise ValueError("clusters has only one label with weight, so none can be held out.")
+    return masks
+
+
+def _scores_by_elimination(
+    rows: Rows, clusters: np.ndarray | None, run: slice, alphas: np.ndarray, settings: Settings
+) -> np.ndarray:
+    def squares(fitted: np.ndarray, judges: np.ndarray) -> np.ndarray:
+        own, (centred, normalize, _) = rows._replace(weights=fitted), settings
+        return Elimination(own, run, alphas, centred, normalize).error_squares(judges)
+
+    weights = rows.all_weights()
+    if clusters is None:
+        return squares(weights, weights) / np.count_nonzero(weights)
+    masks = _cluster_masks(rows, clusters)
+    sums = np.sum([squares(weights * ~mask, weights * mask) for mask in masks], axis=0)
+    return sums / np.count_nonzero(masks)
+
+
 def _scores_by_cluster(
     rows: Rows, clusters: np.ndarray, alphas: np.ndarray, settings: Settings
 ) -> np.ndarray:
-    masks, weights = fold_masks(rows, clusters, MOST_HELD_OUT), rows.all_weights()
-    if not masks:
-        raise ValueError("clusters has only one label with weight, so none can be held out.")
+    masks, weights = _cluster_masks(rows, clusters), rows.all_weights()
     # A fold may be singular where the whole table is not.
     settings, sums = settings._replace(solver="auto"), 0.0
     for mask in masks:

@@ -16,6 +16,7 @@ from torchml._core.validation.novelty import first_with_same_features
 from torchml.linear_model._solvers.algebra import Array, convert, to_numpy
 from torchml.linear_model._solvers.rows import Rows
 
+_FIRST_COLUMNS = 16
 _TASK_SALT = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -41,7 +42,10 @@ def may_matter(rows: Rows, sample: Rows) -> bool:
     """Test cheaply whether there may be repeats that matter, to avoid hashing all the rows."""
     limit = most_distinct_rows(rows.X.shape[-1])
     if rows.X.shape[-2] <= limit:
-        return _count_ties(rows) > 0
+        # Rows that differ in their first few columns differ, which spares reading the others.
+        first = rows if rows.is_sparse else rows._replace(X=rows.X[..., :_FIRST_COLUMNS])
+        is_whole = first.X.shape == rows.X.shape
+        return _count_ties(first) > 0 and (is_whole or _count_ties(rows) > 0)
     # If there are at most `limit` distinct rows and each occurs at least twice, a sample of this
     # size is expected to hold about 16 ties or more.
     some = sample.part(slice(None, None, max(sample.X.shape[-2] // int(8 * limit**0.5), 1)))

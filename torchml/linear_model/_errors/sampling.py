@@ -43,7 +43,7 @@ class SampledRows(NamedTuple):
         if positions.shape[-2] < count:
             chosen = rows.at(positions).part(slice(None))
         else:
-            X, y, weights = rows.part(slice(None))
+            X, y, weights = rows if borrow else rows.part(slice(None))
             chosen = Rows(X if borrow else 1 * X, 1 * y, None if weights is None else 1 * weights)
         # The rows of one part may have their repeats in another.
         is_wanted = (is_part and count <= most_distinct_rows(width)) or may_matter(rows, chosen)

@@ -11,6 +11,7 @@ from torchml.linear_model._solvers.kernel import null_vector, solve_kernel
 from torchml.linear_model._solvers.qr import solve_qr
 from torchml.linear_model._solvers.refinement import refine
 from torchml.linear_model._solvers.rows import Rows
+from torchml.linear_model._solvers.single import MAX_CONDITION, summarise_in_single
 from torchml.linear_model._solvers.solution import Solution
 from torchml.linear_model._solvers.summary import (
     Summary,
@@ -49,6 +50,15 @@ def summarise(rows: Rows, settings: Settings) -> Summary:
         elif not settings.normalize and math.prod(rows.X.shape) > _WORTH_BORROWING:
             return borrow_rows(rows.part(slice(None)), settings.fit_intercept)
     return summarise_roots(rows, settings.fit_intercept)
+
+
+def summarise_quickly(rows: Rows, settings: Settings) -> Summary:
+    """The same, but in float32 if the rows are and the solver is left to choose."""
+    may_round = settings.solver == "auto" and not (settings.normalize and rows.is_wide)
+    single = summarise_in_single(rows, settings.fit_intercept) if may_round else None
+    if single is None or (settings.normalize and not single.norms().all()):
+        return summarise(rows, settings)
+    return single
 
 
 def summarise_for_any_alpha(rows: Rows, fit_intercept: bool) -> Summary:
@@ -108,6 +118,8 @@ def factorise(
         solution = solve_kernel(summary.left, summary.right, by_row, scales, null, solver)
     if solution is not None:
         return solution, summary
+    if rows is not None and summary.single:
+        return factorise(summarise(rows, settings), alpha, settings, rows)
     if rows is not None and (summary.squared or summary.borrowed):
         summary = summarise_roots(rows, summary.centred)
         scales = summary.scales(settings.normalize)
@@ -126,6 +138,7 @@ def factorise(
 
 def _by_cholesky(summary: Summary, alpha: Array, scales: Array, limit: float) -> Solution | None:
     cancelled = summary.total * summary.x_mean.offset**2 if summary.squared else 0.0
+    limit = min(limit, MAX_CONDITION) if summary.single else limit
     xx, xy, *_ = summary.as_squares()
     return solve_cholesky(xx, xy, alpha, scales, limit, cancelled)
 

@@ -9,6 +9,7 @@ from torchml.linear_model._solvers.algebra import (
     nonzero,
     triangle,
 )
+from torchml.linear_model._solvers.single import MAX_CONDITION, kernel_in_single, product_in_single
 from torchml.linear_model._solvers.solution import Solution, inverse_root
 
 _MAX_CONDITION = {"auto": 1e6, "cholesky": 1e8, "qr": 1e12}
@@ -42,7 +43,7 @@ def solve_kernel(
         penalty = diagonal_matrix(alpha**0.5 + 0 * squares)
         upper = triangle(namespace(A).concatenate([A, filler, penalty], axis=-1).mT)
     else:
-        kernel = A @ A.mT
+        kernel = kernel_in_single(A) if A.itemsize == 4 else A @ A.mT
         squares = diagonal(kernel)
         filler = _filler(null, squares)
         # Projecting `null` out of the kernel centres the rows, if they were not quite centred yet.
@@ -50,7 +51,8 @@ def solve_kernel(
         along = along - null * (null.mT @ along + filler.mT @ filler) / 2
         penalty = diagonal_matrix(alpha + 0 * squares)
         upper = cholesky(kernel - along * null.mT - null * along.mT + penalty)
-    found = inverse_root(upper, squares + filler.mT**2 + alpha, _MAX_CONDITION[solver])
+    limit = MAX_CONDITION if A.itemsize == 4 else _MAX_CONDITION[solver]
+    found = inverse_root(upper, squares + filler.mT**2 + alpha, limit)
     if found is None:
         return None
     root = project_out(null, found[0])
@@ -59,7 +61,7 @@ def solve_kernel(
 
 def to_coefficients(c: Array, X: Array, scales: Array) -> Array:
     """Turn dual coefficients (..., n, k) of the rows into coefficients (..., d, k) of X."""
-    return X.mT @ c / scales.mT / scales.mT
+    return (product_in_single(X.mT, c) if X.itemsize == 4 else X.mT @ c) / scales.mT / scales.mT
 
 
 def null_vector(weights: Array, centred: bool) -> Array:

@@ -62,6 +62,7 @@ class Summary(NamedTuple):
     x_mean: Mean
     y_mean: Mean
     borrowed: bool = False
+    single: bool = False  # whether products are only as precise as float32
 
     @property
     def is_wide(self) -> bool:
@@ -150,10 +151,12 @@ def _merged_mean(first: Mean, second: Mean, share: Array) -> Mean:
 
 def summarise_roots(rows: Rows, centred: bool) -> Summary:
     """Summarise by QR, chunk by chunk. Wide rows are their own summary."""
-    return reduce(Summary.merge, (_centre(chunk, centred).compressed() for chunk in rows.chunks()))
+    return reduce(
+        Summary.merge, (centre_rows(chunk, centred).compressed() for chunk in rows.chunks())
+    )
 
 
-def _centre(rows: Rows, centred: bool) -> Summary:
+def centre_rows(rows: Rows, centred: bool) -> Summary:
     weights = rows.all_weights()
     total = weights.sum(axis=-2, keepdims=True)
     heaviest = weights.argmax(-2)[..., None]
@@ -181,7 +184,7 @@ def borrow_rows(rows: Rows, centred: bool) -> Summary:
     The rows are only roughly centred here. The kernel solver completes the centring.
     """
     origin, weights = _origins(rows, centred)[0], rows.all_weights()
-    targets = _centre(rows._replace(X=rows.y), centred)
+    targets = centre_rows(rows._replace(X=rows.y), centred)
     left = rows.X - origin if origin.any() else rows.X
     offset = (weights / targets.total).mT @ left
     left = left if rows.weights is None else left * weights**0.5
@@ -201,6 +204,11 @@ def summarise_squares(rows: Rows, centred: bool) -> Summary:
     for part in parts:
         for running, term in zip(sums, part, strict=True):
             running += term
+    return from_sums(sums, x_origin, y_origin, centred)
+
+
+def from_sums(sums: list[Array], x_origin: Array, y_origin: Array, centred: bool) -> Summary:
+    """Centre XᵀX and Xᵀy, given also the sums of X, y and the weights, all from the origins."""
     xx, xy, x_sum, y_sum, total = sums
     x_offset, y_offset = (centred * column_sum / nonzero(total) for column_sum in (x_sum, y_sum))
     xx -= x_sum.mT * x_offset
