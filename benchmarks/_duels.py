@@ -64,6 +64,7 @@ class Rivals:
 
         def run() -> tuple[float, float]:
             model, peer = self.fitted
+            ours(model)  # a first call may fill caches, which would use up the budget
             return race(name, self.peer, lambda: ours(model), lambda: (theirs or ours)(peer)).run()
 
         return Duel(f"{self.name}: {name}", self.peer, run)

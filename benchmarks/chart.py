@@ -23,7 +23,7 @@ TREE_BARS = {
 CORNER_BARS = {
     "Predict a large batch": (SCIKIT_LEARN, "tree, NumPy .*: predict a large batch"),
     "Predict one row": (SCIKIT_LEARN, "tree, NumPy .*: predict one row"),
-    "Fit a quantile forest": (QUANTILE_FOREST, "forest, 100 trees .*: fit"),
+    "Fit a quantile forest": (QUANTILE_FOREST, "forest, 100 trees on 20.*: fit"),
     "Predict 7 levels, large batch": (QUANTILE_FOREST, "forest, 100 trees .*: predict a large"),
     "Predict 7 levels, one row": (QUANTILE_FOREST, "forest, 100 trees .*: predict one row"),
 }

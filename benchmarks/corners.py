@@ -4,7 +4,7 @@ Both sides get the same input and settings: one thread for a tree, two for anyth
 Usage: python benchmarks/corners.py [DATA_FOLDER] [--only PATTERN] [--scale 0.01] [--json FILE]
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,12 +14,13 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
-import quantile_forest
 import torch
+from _default_duels import DEFAULT_DUELS
 from _duels import Duel, Rivals, forests, import_time, race, ridges, trees
 from _report import command_line, duration, print_header, print_row, write_json
 from _synthetic import friedman, scaled
 from _tables import read_tables
+from _timing import best_time
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from scipy import sparse
@@ -94,6 +95,7 @@ def tree_fits(scale: float) -> Iterator[Duel]:
         yield trees(name, *data).fit()
     for name, options in TREE_OPTIONS.items():
         yield trees(name, X, y, **options).fit()
+    yield trees("90% zeros, depth 20", X, y * (rng.random(len(y)) < 0.1), max_depth=20).fit()
     yield trees("100 x 10", *friedman(100)).fit()
     yield trees("level 0.9", X, y, 0.9).fit()
     yield trees("seven levels", X, y, LEVELS).fit()
@@ -152,6 +154,36 @@ def large_forests(scale: float, folder: Path) -> Iterator[Duel]:
     yield forests("weights", X, y, n_estimators=10).fit(sample_weight=X[:, 9])
 
 
+def fastest_forests(scale: float) -> Iterator[Duel]:
+    """These peers predict only means, and are the fastest that we found at that."""
+    X, y = friedman(scaled(100_000, scale))
+    ours, name = forests("", X, y).ours, f"forest, 100 trees on {len(y):,} x 10: fit"
+
+    def intelex() -> None:
+        from sklearnex.ensemble import RandomForestRegressor
+
+        RandomForestRegressor(min_samples_leaf=5, n_jobs=2, random_state=0).fit(X, y)
+
+    def yggdrasil() -> None:
+        import ydf
+
+        options = {"num_trees": 100, "min_examples": 5, "max_depth": -1, "num_threads": 2}
+        options |= {"num_candidate_attributes": -1, "compute_oob_performances": False}
+        learner = ydf.RandomForestLearner("y", task=ydf.Task.REGRESSION, **options)
+        learner.train({"y": y} | {f"x{i}": column for i, column in enumerate(X.T)}, verbose=0)
+
+    for peer, fit in {"scikit-learn-intelex": intelex, "YDF": yggdrasil}.items():
+        yield Duel(
+            name, peer, lambda f=fit: (_second_time(lambda: ours.fit(X, y)), _second_time(f))
+        )
+
+
+def _second_time(fit: Callable[[], object]) -> float:
+    """The first call imports the peer, or faults our pages in."""
+    fit()
+    return best_time(fit, 0)
+
+
 def forest_uses(scale: float) -> Iterator[Duel]:
     X, y = friedman(scaled(2000, scale))
     rivals = forests(f"{len(y):,} x 10", X, y)
@@ -170,34 +202,6 @@ def forest_uses(scale: float) -> Iterator[Duel]:
     means = Rivals("forest, means", "scikit-learn", rivals.ours, plain, X, y)
     yield means.fit()
     yield means.use("predict_mean", lambda m: m.predict_mean(X), lambda m: m.predict(X))
-
-
-def calibrated(scale: float) -> Iterator[Duel]:
-    """The peer is a bare quantile forest, which neither tunes nor calibrates."""
-    X, y = friedman(scaled(2000, scale))
-    plain = forests("", X, y)
-    default = quantile_forest.RandomForestQuantileRegressor(n_jobs=2, random_state=0)
-    for ours, theirs in [
-        (ml.ensemble.RandomForestRegressor(n_jobs=2, random_state=0), default),
-        (ml.ensemble.AutoQuantileForest(n_jobs=2, random_state=0), default),
-        (ml.conformal.ConformalRegressor(plain.ours, random_state=0), plain.theirs),
-    ]:
-        rivals = Rivals(type(ours).__name__, "quantile-forest", ours, theirs, X, y)
-        yield rivals.fit()
-        for size, rows in {"one row": X[:1], "a batch": X}.items():
-            yield rivals.use(
-                f"interval, {size}",
-                lambda m, X=rows: m.predict_interval(X),
-                lambda m, X=rows: m.predict(X, ENDS),
-            )
-
-
-def default_trees(scale: float) -> Iterator[Duel]:
-    """Ours cross-validates its pruning and calibrates; the peer grows one tree."""
-    for size in (1000, scaled(5000, scale), scaled(20_000, scale), scaled(100_000, scale)):
-        rivals = trees(f"defaults, {size:,} x 10", *friedman(size))
-        rivals.ours = ml.tree.DecisionTreeRegressor(n_jobs=1)
-        yield rivals.fit()
 
 
 def ridge_uses(scale: float, folder: Path) -> Iterator[Duel]:
@@ -276,11 +280,11 @@ def imports() -> Iterator[Duel]:
 
 def every_duel(data: Path | None, scale: float, folder: Path) -> Iterator[Duel]:
     return chain(
-        *(group(scale) for group in (interfaces, tree_fits, default_trees, forest_uses, scores)),
+        *(group(scale) for group in (interfaces, tree_fits, forest_uses, scores, *DEFAULT_DUELS)),
         *(group(scale, folder) for group in (tree_uses, large_forests, ridge_uses)),
         flights(data, scale),
         imports(),
-        calibrated(scale),
+        fastest_forests(scale),
     )
 
 

@@ -15,15 +15,23 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any
 
+import numpy as np
+import pandas as pd
 from _report import command_line, duration, print_header, print_row, write_json
 from _synthetic import friedman, scaled
 from _timing import best_time
 
 from torchml.ensemble import RandomForestRegressor
+from torchml.linear_model import RidgeCV
 from torchml.tree import DecisionTreeRegressor
 
 ROWS = [10_000, 100_000, 1_000_000, 10_000_000]
 GROWTH = [(n_rows, 8) for n_rows in ROWS] + [(1_000_000, None)]
+ID_FITS = {
+    "RidgeCV": (RidgeCV(fit_intercept=True), (8000, 80_000, 800_000)),
+    "forest, leaves of 5": (RandomForestRegressor(min_samples_leaf=5), (10_000, 100_000)),
+    "forest, defaults": (RandomForestRegressor(), (10_000, 100_000)),
+}
 # The model, its rows, and the seconds into the fit at which to interrupt it.
 LONG_FITS = {
     "tree": (DecisionTreeRegressor(min_samples_leaf=1), 10_000_000, (0.3, 2.0, 8.0)),
@@ -71,6 +79,23 @@ def growth(only: re.Pattern[str], scale: float) -> list[dict[str, Any]]:
     return records
 
 
+def with_ids(only: re.Pattern[str], scale: float) -> list[dict[str, Any]]:
+    """Fit five numbers and a text column that has one category for every four rows."""
+    print_header("With IDs", "Fit", "Over a tenth of the rows")
+    records = []
+    for kind, (model, sizes) in ID_FITS.items():
+        before = None
+        for n_rows in (scaled(size, scale) for size in sizes):
+            if only.search(name := f"{kind}, {n_rows:,} rows and {n_rows // 4:,} IDs"):
+                (X, y), rng = friedman(n_rows, 5), np.random.default_rng(1)
+                ids = rng.integers(n_rows // 4, size=n_rows)
+                X, y = pd.DataFrame(X).add_prefix("x").assign(id=ids.astype(str)), y + ids % 7
+                seconds = best_time(lambda m=model, X=X, y=y: m.fit(X, y))
+                print_row(name, duration(seconds), f"{seconds / before:.1f}" if before else "")
+                records.append({"name": name, "seconds": (before := seconds)})
+    return records
+
+
 def seconds_to_stop(fit: Callable[[], object], delay: float) -> float | None:
     """Return the seconds from Ctrl-C to the end of `fit`, or None if it ended first."""
     timer = threading.Timer(delay, os.kill, (os.getpid(), signal.SIGINT))
@@ -105,7 +130,7 @@ def interrupts(only: re.Pattern[str], scale: float) -> list[dict[str, Any]]:
 def main() -> None:
     arguments = command_line(__doc__, tables=False)
     choice = arguments.only, arguments.scale
-    write_json(arguments.json, growth(*choice) + interrupts(*choice))
+    write_json(arguments.json, growth(*choice) + with_ids(*choice) + interrupts(*choice))
 
 
 if __name__ == "__main__":
