@@ -56,9 +56,11 @@ class AveragedTrees:
         table = np.concatenate([trees.nodes.quantiles(y, w, KNOTS) for w in forest._weighings])
         # In a mean, one wild target in one tree's node would be enough to move a row's quantile.
         is_fenced, fences = np.minimum(KNOTS, 1 - KNOTS) >= FENCED_TAIL, fences_of(forest.y[:, 0])
-        medians = table[:, [len(KNOTS) // 2]]
-        fenced = table.clip(np.minimum(fences[0], medians), np.maximum(fences[1], medians))
-        return np.sort(np.where(is_fenced, fenced, table))
+        wild = np.flatnonzero((table[:, 0] < fences[0]) | (table[:, -1] > fences[1]))
+        own, medians = table[wild], table[wild, len(KNOTS) // 2, None]
+        fenced = own.clip(np.minimum(fences[0], medians), np.maximum(fences[1], medians))
+        table[wild] = np.sort(np.where(is_fenced, fenced, own))
+        return table
 
     def _constrain(self, size: int) -> np.ndarray:
         nodes = self.forest.trees.nodes

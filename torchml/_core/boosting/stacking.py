@@ -14,6 +14,7 @@ from torchml._core.boosting.stack import Member, Places, Stack, Stacks
 from torchml._core.learner import LEAVES
 from torchml._core.losses import row_losses
 from torchml._core.samples import Samples
+from torchml._core.threads import thread_map
 from torchml._core.trees.bagging import Bagged, grow_forest
 from torchml._core.trees.encoding import NO_ENCODING, CategoryEncoding
 from torchml._core.trees.forest import Forest
@@ -102,7 +103,9 @@ class Stacker:
         stack = Stack(centre.whole, members, limits, scale)
         judges = at_most(np.arange(len(y)), JUDGING_ROWS, self.random)
         places = Places([m.forest.out_of_bag_leaves(judges) for m in members], held_out[judges])
-        *others, residuals, targets = _blended(stack, places, y[judges], shares[judges])
+        *others, residuals, targets = _blended(
+            stack, places, y[judges], shares[judges], table.n_threads
+        )
         if not targets.blend_weight:  # it still offers all the targets, which one leaf can do
             targets = self._grow(None, tables["centre"], y)
         members = [*(member for member in others if member.blend_weight), residuals, targets]
@@ -168,7 +171,9 @@ def _finished(stack: Stack, centre: CrossFitted) -> Stack:
     return replace(stack, members=members)
 
 
-def _blended(stack: Stack, places: Places, y: np.ndarray, shares: np.ndarray) -> list[Member]:
+def _blended(
+    stack: Stack, places: Places, y: np.ndarray, shares: np.ndarray, n_threads: int
+) -> list[Member]:
     """Give the members the node sizes, and then the weights, with the least pinball loss.
 
     The blend takes one member at a time, repeats allowed, and the best mix on the way is kept.
@@ -177,13 +182,15 @@ def _blended(stack: Stack, places: Places, y: np.ndarray, shares: np.ndarray) ->
     if not known.any():
         return [*stack.members[:-1], stack.members[-1]._replace(blend_weight=1.0)]
     places = Places([leaves[known] for leaves in places.leaves], places.centre[known])
-    y, shares, members, found = y[known], shares[known], [], []
-    for i, member in enumerate(stack.members):
-        sizes = NODE_SIZES if member.averaged else (LEAVES,)
+    y, shares = y[known], shares[known]
+
+    def sized(i: int) -> tuple[Member, np.ndarray]:
+        sizes = NODE_SIZES if stack.members[i].averaged else (LEAVES,)
         tables = np.array([stack.of_member(i, places, s).quantiles(JUDGED_LEVELS) for s in sizes])
         best = (row_losses(y, tables, JUDGED_LEVELS) @ shares).argmin()
-        members.append(member._replace(size=sizes[best]))
-        found.append(tables[best])
+        return stack.members[i]._replace(size=sizes[best]), tables[best]
+
+    members, found = zip(*thread_map(sized, range(len(stack.members)), n_threads), strict=True)
     total, picks, losses = np.zeros_like(found[0]), [], []
     for count in range(1, BLEND_STEPS + 1):
         tried = row_losses(y, (total + found) / count, JUDGED_LEVELS) @ shares
