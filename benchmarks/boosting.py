@@ -19,9 +19,11 @@ import torchml as ml
 HELD_OUT_ROWS = 20_000
 SIZES = (300_000, 1_000_000, 3_000_000)
 Booster = ml.ensemble.GradientBoostingRegressor
+FEW_ROUNDS = {"n_estimators": 20, "learning_rate": 0.5, "random_state": 0}
 OURS = {
     "GradientBoostingRegressor": Booster(random_state=0),
-    "The same, 40 rounds at 0.4": Booster(n_estimators=40, learning_rate=0.4, random_state=0),
+    "The same, 20 rounds at 0.5": Booster(**FEW_ROUNDS),
+    "Those with time=None": Booster(**FEW_ROUNDS, time=None),
     "AutoQuantileForest": ml.ensemble.AutoQuantileForest(random_state=0),
 }
 

@@ -19,6 +19,7 @@ from torchml._core.forecast.timeline import YEAR, Timeline
 from torchml._core.learner import LEAVES
 from torchml._core.losses import row_losses
 from torchml._core.memo import Memo
+from torchml._core.threads import thread_map
 from torchml._core.trees.forest import Forest
 from torchml._core.trees.training import TrainingRows
 from torchml._core.validation.folds import Fold, at_most
@@ -32,7 +33,8 @@ SEASONS_SEEN = 1.5  # years
 HANDICAP = 1.02  # on the loss of a candidate that must win clearly
 NODE_SIZES, SIZING_LEVELS, SIZING_ROWS = (LEAVES, 25, 100, 400), np.array([0.1, 0.5, 0.9]), 1000
 # Of a larger table, a uniform sample makes the choices and the backtest. The last fit has all rows.
-TRIAL_ROWS, TRIAL_ROWS_PER_SERIES = 40_000, 400
+TRIAL_ROWS, TRIAL_ROWS_PER_SERIES = 40_000, 100
+FEWEST_FOR_THREADS = 20_000  # rows; the trends of fewer are mostly Python
 HALF_LIFE = 0.7  # of a row's weight in the learner, as a share of the history
 
 
@@ -88,6 +90,8 @@ def fit_members(
 
     def forecast(forms: Sequence[Form], fit: Fit, origins: Sequence[_Origin]) -> np.ndarray:
         """Return the quantiles (DAMPINGS, rows, levels) of the mean of some forms."""
+        if len(kept) >= FEWEST_FOR_THREADS:
+            thread_map(lambda o: [*map(o.detrender.fit, forms)], origins, table.n_threads)
         found = np.array([np.hstack([o.forecast(form, fit) for o in origins]) for form in forms])
         return (found / len(forms)).sum(axis=0)
 
