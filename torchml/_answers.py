@@ -22,7 +22,7 @@ from torchml._inputs.rows import some_rows
 from torchml._io.state import Fitted
 from torchml._torch.distributions import shifted
 from torchml._torch.module import FittedModule
-from torchml._torch.outputs import Array
+from torchml._torch.outputs import Array, to_numpy
 from torchml._torch.transforms import refuse_transforms
 
 # Updates from several threads all count. It is not in the model, which must stay copyable.
@@ -39,6 +39,9 @@ class Split(NamedTuple):
     rows: Any  # in a form that the hooks and `some_rows` take
     times: np.ndarray | None
     is_later: np.ndarray
+
+    def earlier(self) -> Any:
+        return some_rows(self.rows, np.flatnonzero(~self.is_later))
 
     def later(self) -> tuple[Any, np.ndarray | None]:
         if self.is_later.all():
@@ -102,12 +105,12 @@ class Answering(FittedModule):
             return self._distribution(fitted, X if self._stays_tensor(fitted, X) else split.rows)
         found: Distribution = self._track(fitted, split)
         if len(earlier := np.flatnonzero(~split.is_later)):
-            usual = self._distribution(fitted, some_rows(split.rows, earlier))
+            usual = self._distribution(fitted, split.earlier())
             found = Grouped([(earlier, usual), (np.flatnonzero(split.is_later), found)])
         if not self._stays_tensor(fitted, X):
             return found
         centre: Any = self._predict_point(fitted, X)  # it carries the gradients
-        return shifted(centre, Shifted(-_as_numpy(centre), found))
+        return shifted(centre, Shifted(-to_numpy(centre), found))
 
     def _answer_point(self, fitted: Fitted, X: Any) -> Array:
         """The same for `_predict_point`."""
@@ -119,8 +122,9 @@ class Answering(FittedModule):
         later = _plain_prediction(fitted, self._track(fitted, split))
         if split.is_later.all():
             return later
-        found = _as_numpy(self._predict_point(fitted, split.rows))
+        found = np.empty((len(split.is_later), *later.shape[1:]))
         found[split.is_later] = later
+        found[~split.is_later] = to_numpy(self._predict_point(fitted, split.earlier()))
         return found
 
     def _answer_bounds(
@@ -141,12 +145,14 @@ class Answering(FittedModule):
         if not split.is_later.any():
             return usual(X if self._stays_tensor(fitted, X) else split.rows)
         found = np.moveaxis(self._track(fitted, split).bounds(below, above), -1, 0).copy()
-        if groups is not None or not split.is_later.all():
+        if groups is not None:  # errors on later rows were not measured group by group
             later, found = found, np.array(usual(split.rows))
-            if groups is not None:  # errors on later rows were not measured group by group
-                later[0] = np.minimum(later[0], found[0, split.is_later])
-                later[2] = np.maximum(later[2], found[2, split.is_later])
+            later[0] = np.minimum(later[0], found[0, split.is_later])
+            later[2] = np.maximum(later[2], found[2, split.is_later])
             found[:, split.is_later] = later
+        elif not split.is_later.all():
+            later, found = found, np.empty((3, len(split.is_later), *found.shape[2:]))
+            found[:, split.is_later], found[:, ~split.is_later] = later, usual(split.earlier())
         if self._stays_tensor(fitted, X) and isinstance(
             centre := self._predict_point(fitted, X), torch.Tensor
         ):
@@ -176,7 +182,7 @@ class Answering(FittedModule):
         n_outputs = fitted.target.n_outputs
         uniform = np.random.default_rng(0).random((1, n_outputs, WINDOW))
         draws = self._distribution(fitted, some_rows(rows, np.arange(1))).sample(uniform)
-        ranks = np.lexsort((uniform, _as_numpy(draws)))[0].argsort().T
+        ranks = np.lexsort((uniform, to_numpy(draws)))[0].argsort().T
         is_amount = np.zeros(n_outputs, bool) if fitted.ends is None else fitted.ends.is_amount[0]
         deviations, support = (
             spreads_of(TRUSTED_LEVELS, table)[..., 0],
@@ -204,7 +210,3 @@ def _plain_prediction(fitted: Fitted, distribution: Distribution) -> np.ndarray:
     return (
         distribution.mean() if level is None else distribution.quantiles(np.array([level]))[..., 0]
     )
-
-
-def _as_numpy(values: Array) -> np.ndarray:
-    return values if isinstance(values, np.ndarray) else values.numpy(force=True)

@@ -1,5 +1,7 @@
 """Launches, counts, prices and stray dates."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -118,3 +120,19 @@ def test_a_fold_may_have_fewer_rows_than_indicators(name):
     model = EVERY[name]().fit(X[:1000], (y := rng.normal(size=1100))[:1000])
     assert covered(model, X[1000:], y[1000:]).mean() > 0.7
     assert np.diff(model.predict_interval(X[1000:], 0.8), axis=0).mean() < 6
+
+
+@pytest.mark.parametrize(
+    "make", [*FORECASTERS.values(), partial(forest, criterion="squared_error")]
+)
+@pytest.mark.parametrize("grows", ["by a share", "by an amount"])
+def test_a_new_series_follows_the_trend_of_the_others(make, grows):
+    X, day, series, rng = panel(130, 24)
+    size = np.linspace(80, 160, 24)[rng.permutation(24)][series] + 2 * rng.normal(size=len(day))
+    y = size * 1.006**day if grows == "by a share" else size - 100 + day
+    model, new = make().fit(X[day < 100], y[day < 100]), X.assign(item="new")
+    rise = np.median(y[day == 129]) - np.median(y[day == 99])
+    for ask in (model.predict, model.predict_mean, lambda X: model.predict_interval(X, 0.5)[1]):
+        found = ask(new)
+        assert found[day == 129].mean() - found[day == 99].mean() == pytest.approx(rise, rel=0.3)
+        np.testing.assert_array_equal(found[day == 50], ask(new[day == 50]))

@@ -10,6 +10,7 @@ import numpy as np
 from torchml._core import Features
 from torchml._core.distributions import Blockwise, Distribution, Grouped
 from torchml._core.distributions.calibrated import QuantileCalibration
+from torchml._core.forecast.common_trend import CommonTrend
 from torchml._core.forecast.forecaster import AsOf, Forecaster
 from torchml._core.forecast.outlook import FORWARD_LEVELS, Reach
 from torchml._core.learner import Learner
@@ -45,6 +46,7 @@ class Predictor(Generic[AnyLearner]):
     forecaster: Forecaster | None = None
     # For each output, if the learner's quantiles are not training targets.
     ties: tuple[Ties, ...] = ()
+    common_trend: CommonTrend | None = None  # if the forecaster tells series apart
     _gains: Memo = field(default_factory=Memo, init=False)
 
     @property
@@ -156,6 +158,7 @@ class Predictor(Generic[AnyLearner]):
             "ties": [ties._asdict() for ties in self.ties],
             "as_of": self.as_of and self.as_of._asdict(),
             "forecaster": self.forecaster and self.forecaster.export(),
+            "common_trend": self.common_trend and {"terms": self.common_trend.terms},
         }
 
     @classmethod
@@ -182,7 +185,10 @@ class Predictor(Generic[AnyLearner]):
             forecaster = Forecaster.restore(forecaster, kind, category_counts, n_outputs)
         if len(ties := tuple(map(Ties.restore, saved["ties"]))) > n_outputs:
             raise ValueError("there are ties for more outputs than the model has")
-        return cls(encoding, learner, calibrations, novelty, intervals, as_of, forecaster, ties)
+        trend = saved["common_trend"]
+        trend = None if trend is None else CommonTrend.restore(trend, n_outputs)
+        parts = encoding, learner, calibrations, novelty, intervals
+        return cls(*parts, as_of, forecaster, ties, trend)
 
 
 def _by_kind(X: Features, kinds: np.ndarray | None) -> list[tuple[Any, Features, int]]:

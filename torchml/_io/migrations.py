@@ -11,7 +11,7 @@ import numpy as np
 from torchml._core.learner import LEAVES
 from torchml._core.validation.intervals import OFF_THE_STEP
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 Fit = dict[str, Any]
 
@@ -123,4 +123,10 @@ def _stack_3(stack: Fit) -> Fit:
     return {**stack, "boosted": None, "members": members}
 
 
-_STEPS: list[Callable[[str, Fit], Fit]] = [_from_1, _from_2]
+def _from_3(_name: str, fit: Fit) -> Fit:
+    if "learner" in fit:
+        fit = fit | {"common_trend": None}
+    return fit | {"held_out_score": None} if "positions" in fit else fit
+
+
+_STEPS: list[Callable[[str, Fit], Fit]] = [_from_1, _from_2, _from_3]

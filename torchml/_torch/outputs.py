@@ -64,3 +64,7 @@ def deliver_indices(indices: np.ndarray, X: Any) -> Any:
         return indices
     refuse_transforms("This prediction")
     return torch.from_numpy(indices).to(X.device)
+
+
+def to_numpy(array: Any) -> np.ndarray:
+    return array.numpy(force=True) if isinstance(array, torch.Tensor) else array

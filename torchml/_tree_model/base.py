@@ -7,6 +7,7 @@ from sklearn.utils import Tags
 
 from torchml._answers import Split
 from torchml._core.distributions import Distribution
+from torchml._core.forecast.common_trend import Carried, CommonTrend
 from torchml._core.forecast.outlook import TRUSTED_LEVELS, Outlook, Reach
 from torchml._io.state import Fitted
 from torchml._tree_model.parameters import count_threads
@@ -32,12 +33,21 @@ class TreeModel(Model):
         return count_threads(self.n_jobs, default=-1)
 
     def _distribution(self, fitted: Fitted, X: Any) -> Distribution:
-        return fitted.state.predictor.distribution(fitted.schema.encode(X), self._count_threads())
+        features = fitted.schema.encode(X)
+        found = fitted.state.predictor.distribution(features, self._count_threads())
+        return found if (due := _trend_due(fitted, features)) is None else Carried(found, *due)
 
     def _predict_bounds(self, fitted: Fitted, X: Any, below: float, above: float) -> Any:
         features, n_threads = fitted.schema.encode(X), self._count_threads()
         ends = fitted.state.predictor.bounds(features, below, above, n_threads)
+        ends = self._carry_forward(fitted, features, ends)
         return ends[..., 0], ends[..., 1], ends[..., 2]
+
+    def _carry_forward(self, fitted: Fitted, features: Any, values: np.ndarray) -> np.ndarray:
+        """Let values (rows, outputs, k) of later rows follow the trend of a typical series."""
+        if (due := _trend_due(fitted, features)) is None:
+            return values
+        return due[0].move(values, *due[1:])
 
     def _read_rows(self, fitted: Fitted, X: Any, outlook: Outlook | None) -> Split:
         split, forecaster = (
@@ -46,7 +56,7 @@ class TreeModel(Model):
         )
         if forecaster is None:
             return split
-        # A series without a past is as new as any category that was never seen, and treated so.
+        # A series without a past is as new as any unseen category. It gets only the common trend.
         return split._replace(is_later=split.is_later & forecaster.knows(split.rows.features))
 
     def _ladders(self, fitted: Fitted, X: Any, outlook: Outlook | None) -> np.ndarray:
@@ -65,3 +75,12 @@ class TreeModel(Model):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
+
+
+def _trend_due(fitted: Fitted, features: Any) -> tuple[CommonTrend, np.ndarray, Outlook] | None:
+    """Return the common trend and what it needs, if any of these rows is a later one."""
+    trend, outlook = fitted.state.predictor.common_trend, fitted.outlook
+    if trend is None or outlook is None or outlook.time is None:
+        return None
+    dense = features if isinstance(features, np.ndarray) else features.toarray()
+    return (trend, dense, outlook) if (dense[:, outlook.time] > outlook.end).any() else None

@@ -170,9 +170,7 @@ class ForestRegressor(ForestQueries):
             check_integer(saved["node_size"], "node_size", -MAX_ROWS, 2**31),
             check_integer(saved["seed"], "seed"),
         )
-        digest, score = fetch(saved, "digest", int), None
-        if "held_out_score" in saved:
-            score = fetch(saved, "held_out_score", float | None)
+        digest, score = fetch(saved, "digest", int), fetch(saved, "held_out_score", float | None)
         state = ForestState(predictor, size, seed, digest, positions, score)
         return Fitted(schema, target, state)
 

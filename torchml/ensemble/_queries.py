@@ -161,7 +161,11 @@ class ForestQueries(TreeModel):
         if fitted.levels is not None:
             return super()._predict_point(fitted, X)
         forest, size = fitted.state.forest, fitted.state.node_size
-        return self._read_leaves(fitted, X, lambda leaves: forest.all_means(leaves, size))
+        X = X if X is OUT_OF_BAG else Encoded(fitted.schema.encode(X))
+        means = self._read_leaves(fitted, X, lambda leaves: forest.all_means(leaves, size))
+        if X is OUT_OF_BAG:
+            return means
+        return self._carry_forward(fitted, X.features, means[..., None])[..., 0]
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from torchml._core.distributions.calibrated import LARGEST
 from torchml._core.forecast.baseline import Baseline, LinearTerms
 from torchml._core.forecast.forecaster import AsOf, Forecaster
-from torchml._core.forecast.ladder import LARGEST, Ladder
+from torchml._core.forecast.ladder import Ladder
 from torchml._core.forecast.outlook import FORWARD_LEVELS, Outlook, Tracked
 from torchml._core.forecast.series import Series
 from torchml.export._stacks import pairwise_sum, stack_distributions

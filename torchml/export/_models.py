@@ -89,7 +89,9 @@ class TreeAnswers(Answers):
         def of_kind(kind: int) -> Any:
             return self._distributions(calibrations.get(kind)).quantiles(levels)
 
-        return by_kind(self.predictor.novelty, self.X, calibrations, of_kind)
+        found = by_kind(self.predictor.novelty, self.X, calibrations, of_kind)
+        trend, outlook = self.predictor.common_trend, self.fitted.outlook
+        return found if trend is None or outlook is None else trend.move(found, self.X, outlook)
 
     def means(self) -> Any:
         return tree_means(self.predictor.learner, self.encoded)

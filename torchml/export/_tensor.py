@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from torchml._core.forecast.ladder import LARGEST
+from torchml._core.distributions.calibrated import LARGEST
 from torchml.export._graph import Graph
 
 OPERATORS: dict[np.ufunc, str] = {

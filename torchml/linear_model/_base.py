@@ -16,6 +16,7 @@ from torchml._inputs.arrays import as_csr, is_sparse
 from torchml._io.state import Fitted
 from torchml._torch.devices import result_dtype, with_float64
 from torchml._torch.distributions import shifted
+from torchml._torch.outputs import to_numpy
 from torchml._torch.transforms import is_transforming, needs_derivatives, refuse_transforms
 from torchml.linear_model._data import (
     Data,
@@ -28,14 +29,7 @@ from torchml.linear_model._data import (
 from torchml.linear_model._errors.held_out import HeldOutErrors
 from torchml.linear_model._errors.repeats import hash_features, look_up
 from torchml.linear_model._fitting import coefficients
-from torchml.linear_model._solvers.algebra import (
-    EPSILON,
-    Array,
-    all_finite,
-    convert,
-    namespace,
-    to_numpy,
-)
+from torchml.linear_model._solvers.algebra import EPSILON, Array, all_finite, convert, namespace
 from torchml.linear_model._solvers.direct import Settings
 from torchml.linear_model._solvers.rows import NotFiniteError, require_finite
 from torchml.linear_model._solvers.solution import Solution

@@ -25,8 +25,9 @@ from torchml._inputs.groups import read_groups
 from torchml._inputs.timeline import is_dated, read_timeline
 from torchml._torch.devices import with_float64
 from torchml._torch.ends import EndRules
+from torchml._torch.outputs import to_numpy
 from torchml._torch.transforms import refuse_transforms
-from torchml.linear_model._solvers.algebra import Array, convert, to_numpy
+from torchml.linear_model._solvers.algebra import Array, convert
 from torchml.linear_model._solvers.rows import Rows
 
 _SMALL_MATRIX = 2**18  # A sparse matrix with up to this many cells is made dense.

@@ -12,10 +12,11 @@ from torchml._core.forecast.outlook import FORWARD_LEVELS, Outlook
 from torchml._core.robust import typical_size
 from torchml._core.validation.folds import at_most
 from torchml._core.validation.novelty import NEW_FEATURES
+from torchml._torch.outputs import to_numpy
 from torchml.linear_model._data import Data, design_column
 from torchml.linear_model._errors.held_out import HeldOutErrors
 from torchml.linear_model._fitting import refit_for
-from torchml.linear_model._solvers.algebra import Array, to_numpy
+from torchml.linear_model._solvers.algebra import Array
 from torchml.linear_model._solvers.direct import Settings
 from torchml.linear_model._solvers.rows import Rows
 

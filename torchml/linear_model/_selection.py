@@ -5,20 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from torchml._core.validation.folds import MOST_HELD_OUT
+from torchml._torch.outputs import to_numpy
 from torchml.linear_model._data import Data
 from torchml.linear_model._errors.held_out import HeldOutErrors
 from torchml.linear_model._errors.refitting import fold_masks
 from torchml.linear_model._errors.sampling import draw_positions
 from torchml.linear_model._fitting import fit_rows
-from torchml.linear_model._solvers.algebra import (
-    EPSILON,
-    Array,
-    convert,
-    full,
-    namespace,
-    nonzero,
-    to_numpy,
-)
+from torchml.linear_model._solvers.algebra import EPSILON, Array, convert, full, namespace, nonzero
 from torchml.linear_model._solvers.design import Design
 from torchml.linear_model._solvers.direct import Settings, factorise, summarise
 from torchml.linear_model._solvers.elimination import Elimination, longest_one_hot_run

@@ -8,9 +8,9 @@ from torchml._core.saved import fetch, fetch_array
 from torchml._core.validation.novelty import Novelty
 from torchml._inputs import Schema, Target, check_integer
 from torchml._io.state import Fitted, fetch_tensor
+from torchml._torch.outputs import to_numpy
 from torchml.linear_model._data import design_width, indicator_counts
 from torchml.linear_model._errors.held_out import HeldOutErrors
-from torchml.linear_model._solvers.algebra import to_numpy
 from torchml.linear_model._solvers.summary import Mean, Summary
 from torchml.linear_model._stream import Stream
 

@@ -5,8 +5,9 @@ import torch
 
 from torchml._io.state import Fitted
 from torchml._torch.devices import with_float64
+from torchml._torch.outputs import to_numpy
 from torchml._torch.transforms import is_transforming, needs_derivatives
-from torchml.linear_model._solvers.algebra import Array, convert, to_numpy
+from torchml.linear_model._solvers.algebra import Array, convert
 from torchml.linear_model._solvers.rows import CHUNK_VALUES
 
 

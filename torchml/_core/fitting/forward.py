@@ -9,6 +9,7 @@ import numpy as np
 from torchml._core.fitting.forecast import Fits, fit_members
 from torchml._core.forecast.backtest import History
 from torchml._core.forecast.calibrate import measured, unmeasured_outlook
+from torchml._core.forecast.common_trend import CommonTrend
 from torchml._core.forecast.forecaster import AsOf, Forecaster
 from torchml._core.forecast.outlook import FORWARD_LEVELS, Outlook
 from torchml._core.forecast.timeline import recent
@@ -79,6 +80,9 @@ def with_forecaster(predictor: Predictor[Any], table: TrainingRows, fits: Fits) 
             replace(predictor, forecaster=Forecaster(members)),
             backtest.take(is_known),
         )
+        baselines = [own[0].baseline for own in members]
+        if any(len(baseline.trends[0].series.features) for baseline in baselines):
+            ready = replace(ready, common_trend=CommonTrend.of(baselines, table.y[table.weighted]))
         final = ready.later_quantiles(
             table.X[backtest.rows], 0 * backtest.horizons, table.n_threads
         )

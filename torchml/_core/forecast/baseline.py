@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from torchml._core.forecast.ladder import LARGEST
+from torchml._core.distributions.calibrated import LARGEST
 from torchml._core.forecast.series import Series, fetch_features
 from torchml._core.saved import HUGE, fetch, fetch_within
 

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from torchml._core.distributions.calibrated import LARGEST
 from torchml._core.forecast.baseline import Baseline
-from torchml._core.forecast.ladder import LARGEST
 from torchml._core.forecast.outlook import FORWARD_LEVELS
 from torchml._core.forecast.series import fetch_features
 from torchml._core.learner import ALL_ROWS, LEAVES, Learner

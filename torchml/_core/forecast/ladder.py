@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-LARGEST = np.finfo(float).max
+from torchml._core.distributions.calibrated import LARGEST
+
 GOLDEN = (5**0.5 - 1) / 2
 
 

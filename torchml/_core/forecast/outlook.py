@@ -6,7 +6,8 @@ from typing import Any, Literal, get_args
 import numpy as np
 
 from torchml._core.distributions import Distribution
-from torchml._core.forecast.ladder import LARGEST, Ladder
+from torchml._core.distributions.calibrated import LARGEST
+from torchml._core.forecast.ladder import Ladder
 from torchml._core.forecast.support import Support
 from torchml._core.forecast.tracker import Tracker
 from torchml._core.saved import HUGE, fetch, fetch_within

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from torchml._core.forecast.ladder import LARGEST
+from torchml._core.distributions.calibrated import LARGEST
 from torchml._core.saved import fetch_array, fetch_within
 
 FEW_ZEROS = 0.02  # of the rows

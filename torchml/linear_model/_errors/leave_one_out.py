@@ -7,16 +7,10 @@ together, because they act as one row with their total weight and their mean tar
 
 import numpy as np
 
+from torchml._torch.outputs import to_numpy
 from torchml.linear_model._errors.held_out import ErrorSet, HeldOutErrors
 from torchml.linear_model._errors.sampling import SampledRows
-from torchml.linear_model._solvers.algebra import (
-    Array,
-    namespace,
-    nonzero,
-    row_squares,
-    take,
-    to_numpy,
-)
+from torchml.linear_model._solvers.algebra import Array, namespace, nonzero, row_squares, take
 from torchml.linear_model._solvers.kernel import to_coefficients
 from torchml.linear_model._solvers.rows import Rows
 from torchml.linear_model._solvers.solution import Solution, join_outputs

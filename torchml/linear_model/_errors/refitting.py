@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from torchml._core.validation.folds import assign_folds
+from torchml._torch.outputs import to_numpy
 from torchml.linear_model._errors.held_out import ErrorSet, HeldOutErrors
 from torchml.linear_model._errors.repeats import Repeats, hash_features, look_up, may_matter
 from torchml.linear_model._errors.sampling import draw_positions, sample_size
-from torchml.linear_model._solvers.algebra import Array, convert, take, to_numpy
+from torchml.linear_model._solvers.algebra import Array, convert, take
 from torchml.linear_model._solvers.rows import Rows
 
 # Fits some rows, and returns the coefficients and the intercept.

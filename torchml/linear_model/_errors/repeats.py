@@ -13,7 +13,8 @@ import torch
 
 from torchml import _predictor
 from torchml._core.validation.novelty import first_with_same_features
-from torchml.linear_model._solvers.algebra import Array, convert, to_numpy
+from torchml._torch.outputs import to_numpy
+from torchml.linear_model._solvers.algebra import Array, convert
 from torchml.linear_model._solvers.rows import Rows
 
 _FIRST_COLUMNS = 16

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from torchml._torch.outputs import to_numpy
 from torchml.linear_model._errors.repeats import Repeats, may_matter, most_distinct_rows
-from torchml.linear_model._solvers.algebra import Array, convert, namespace, to_numpy
+from torchml.linear_model._solvers.algebra import Array, convert, namespace
 from torchml.linear_model._solvers.rows import Rows
 
 

@@ -10,6 +10,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import torch
 
+from torchml._torch.outputs import to_numpy
+
 Array: TypeAlias = Any  # np.ndarray or torch.Tensor
 
 EPSILON = float(np.finfo(np.float64).eps)
@@ -24,10 +26,6 @@ def as_float64(array: Array) -> Array:
     if isinstance(array, torch.Tensor):
         return array.double()
     return np.asarray(array, dtype=np.float64)
-
-
-def to_numpy(array: Array) -> np.ndarray:
-    return array.numpy(force=True) if isinstance(array, torch.Tensor) else array
 
 
 def convert(array: Array, like: Array) -> Array:

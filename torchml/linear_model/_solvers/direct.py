@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from torchml.linear_model._solvers.algebra import Array, namespace, to_numpy
+from torchml._torch.outputs import to_numpy
+from torchml.linear_model._solvers.algebra import Array, namespace
 from torchml.linear_model._solvers.cholesky import solve_cholesky
 from torchml.linear_model._solvers.kernel import null_vector, solve_kernel
 from torchml.linear_model._solvers.qr import solve_qr
