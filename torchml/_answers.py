@@ -1,4 +1,8 @@
-"""The hooks through which a model answers, and the outlook that takes over for later rows."""
+"""The hooks that a model implements to predict, and the routing of later rows.
+
+A *later row* is one whose time is after that of every training row. Its predictions are calibrated
+by the model's `Outlook`.
+"""
 
 import warnings
 from dataclasses import replace
@@ -25,7 +29,8 @@ from torchml._torch.module import FittedModule
 from torchml._torch.outputs import Array, to_numpy
 from torchml._torch.transforms import refuse_transforms
 
-# Updates from several threads all count. It is not in the model, which must stay copyable.
+# Keeps concurrent updates from overwriting each other. It is global because a model that held a
+# lock could not be copied.
 _UPDATING = Lock()
 _NOTHING_TO_LEARN = (
     "update changed nothing: none of these rows is both later than all training rows and of a "
@@ -34,7 +39,7 @@ _NOTHING_TO_LEARN = (
 
 
 class Split(NamedTuple):
-    """Some rows, and which of them follow the outlook."""
+    """Rows to predict, with a mask of the later ones, which the outlook calibrates."""
 
     rows: Any  # in a form that the hooks and `some_rows` take
     times: np.ndarray | None
@@ -57,7 +62,8 @@ class Answering(FittedModule):
     and return new arrays or tensors.
     """
 
-    # Whether a row gets the same bits whichever rows it comes with. A matrix product need not.
+    # Whether a row's prediction is bit for bit the same in any batch. That of a matrix product may
+    # not be.
     _same_bits_in_any_batch: ClassVar[bool] = False
     # Whether a tensor X stays in torch, so that tracing and torch.func can follow a prediction.
     _predicts_in_torch: ClassVar[bool] = False
@@ -69,7 +75,8 @@ class Answering(FittedModule):
     def _predict_bounds(self, fitted: Fitted, X: Any, below: float, above: float) -> Any:
         """Return the low end, the median and the high end, each (..., rows, outputs).
 
-        The ends leave out these shares of new rows. The caller makes one whose share is 0 infinite.
+        `below` and `above` are the shares of new targets that may fall outside each end. Where a
+        share is 0, the caller makes that end infinite.
         """
         raise NotImplementedError
 
@@ -88,7 +95,7 @@ class Answering(FittedModule):
         return Split(rows, times, times > outlook.end)
 
     def _ladders(self, fitted: Fitted, X: Any, outlook: Outlook | None) -> np.ndarray:
-        """Return the quantiles (rows, outputs, levels) of later rows, for an outlook to move."""
+        """Return the quantiles (rows, outputs, levels) of later rows, for an outlook to adjust."""
         levels = TRUSTED_LEVELS if outlook is None else outlook.levels
         return table_of_bounds(partial(self._predict_bounds, fitted, X), levels)
 
@@ -113,7 +120,7 @@ class Answering(FittedModule):
         return shifted(centre, Shifted(-to_numpy(centre), found))
 
     def _answer_point(self, fitted: Fitted, X: Any) -> Array:
-        """The same for `_predict_point`."""
+        """Return what `_predict_point` does, but with later rows following the outlook."""
         if fitted.outlook is None or fitted.outlook.reach != "means":
             return self._predict_point(fitted, X)
         split = self._split(fitted, X)
@@ -130,7 +137,7 @@ class Answering(FittedModule):
     def _answer_bounds(
         self, fitted: Fitted, X: Any, below: float, above: float, groups: Any = None
     ) -> tuple[Any, Any, Any]:
-        """The same for `_predict_bounds`, within the rules for the ends."""
+        """Return what `_predict_bounds` does, after applying the outlook and `fitted.ends`."""
 
         def usual(rows: Any) -> tuple[Any, Any, Any]:
             options = {} if groups is None else {"groups": groups}
@@ -162,7 +169,7 @@ class Answering(FittedModule):
     def _take_in(self, fitted: Fitted, X: Any, y: Any) -> None:
         """Do the work of `update`."""
         split = self._read_rows(fitted, X, fitted.outlook)
-        y = [y] if isinstance(y, Real) else y  # beside a single record
+        y = [y] if isinstance(y, Real) else y  # a single record may come with a scalar target
         targets = check_targets(y, len(split.is_later), fitted.target.n_outputs)[0]
         if not split.is_later.any():
             if len(targets):
@@ -173,12 +180,12 @@ class Answering(FittedModule):
         first = fitted.outlook or self._first_outlook(fitted, rows, table)
         with _UPDATING:
             now = self._require_fit()
-            if now.state is fitted.state:  # or else a fit has come after, and replaced it all
+            if now.state is fitted.state:  # otherwise a newer fit has replaced this one
                 outlook = (now.outlook or first).update(table, times, targets[split.is_later])
                 self._commit(replace(now, outlook=outlook))
 
     def _first_outlook(self, fitted: Fitted, rows: Any, table: np.ndarray) -> Outlook:
-        """Start from the model's own calibration, and from how its outputs go together."""
+        """Start an outlook from the model's own calibration and its outputs' dependence."""
         n_outputs = fitted.target.n_outputs
         uniform = np.random.default_rng(0).random((1, n_outputs, WINDOW))
         draws = self._distribution(fitted, some_rows(rows, np.arange(1))).sample(uniform)

@@ -39,9 +39,9 @@ Side = Literal["both", "upper", "lower"]
 class Model(RegressorMixin, Answering):
     """Base of every model: a `torch.nn.Module` and a scikit-learn regressor.
 
-    A tensor `X` gives tensors on its device, in the wider of its own and the fitted `y`'s
-    floating dtypes and at least float32. A Dask array or frame gives lazy Dask arrays, and any
-    other `X` NumPy arrays.
+    If `X` is a tensor, results are tensors on its device. Their dtype is the widest of float32 and
+    the floating dtypes of `X` and the training `y`. A Dask array or frame gives lazy Dask arrays,
+    and any other `X` gives NumPy arrays.
 
     Attributes
     ----------
@@ -68,8 +68,8 @@ class Model(RegressorMixin, Answering):
         sample_weight : array-like of shape (rows,), optional
             Finite weights that are not negative.
         clusters : array-like of shape (rows,), optional
-            A label that related rows share, such as a patient's visits. They are held out
-            together, so the model is tuned, and its intervals hold, for rows of new clusters.
+            A label shared by related rows, such as one patient's visits. Each cluster is held out
+            whole, so that tuning and intervals are valid for rows from new clusters.
 
         Returns
         -------
@@ -81,15 +81,15 @@ class Model(RegressorMixin, Answering):
     def update(self, X: Any, y: Any) -> Self:
         """Recalibrate on newly observed rows, so that coverage follows drift without a refit.
 
-        This moves the intervals of rows later than all training rows, and their quantiles unless
-        the model is a plain tree or forest or a `ConformalRegressor`. Without a time column it
-        moves those of all rows. If it fails, the model stays as it was.
+        This adjusts the intervals of rows later than all training rows, or of all rows if there is
+        no time column. It adjusts their quantiles too, except in a `ConformalRegressor` or in a
+        tree or forest with a numeric `min_samples_leaf`. If it fails, the model stays as it was.
 
         Parameters
         ----------
         X : array, tensor, sparse matrix or data frame of shape (rows, columns)
-            Rows observed since the fit or the last update. Those inside the fitted span of time,
-            without a time, or of a series that `fit` did not see are passed over.
+            Rows observed since the fit or the last update. A row is ignored if its time is missing
+            or not after the training period, or if `fit` did not see its series.
         y : array-like of shape (rows,) or (rows, outputs)
             Their targets.
 
@@ -109,14 +109,14 @@ class Model(RegressorMixin, Answering):
 
     @lazy_for_dask
     def predict(self, X: Any, quantiles: Any = None) -> Any:
-        """Predict the trained level or the mean, or else any quantiles.
+        """Predict the given quantiles, or by default the trained quantile level or the mean.
 
         Parameters
         ----------
         X : array, tensor, sparse matrix or data frame of shape (rows, columns)
             The features. A frame's columns are matched by name.
         quantiles : float or sequence of float, optional
-            Levels strictly between 0 and 1, whichever were trained.
+            Levels strictly between 0 and 1. They need not be the levels that were trained.
 
         Returns
         -------
@@ -154,8 +154,8 @@ class Model(RegressorMixin, Answering):
         Returns
         -------
         low, high : ndarray or Tensor
-            Each has the shape of `predict(X)`. A two-sided interval holds the median. If no
-            training target was negative, no finite low end is, unless the median is.
+            Each has the shape of `predict(X)`. A two-sided interval contains the median. If no
+            training target was negative, a finite low end is negative only where the median is.
         """
         return self._interval(X, coverage, side)
 
@@ -330,7 +330,7 @@ class Model(RegressorMixin, Answering):
         return tags
 
     def _fit_for(self, X: Any) -> Fitted:
-        """Return the fit, unless X is a tensor under a transform that the model would defeat."""
+        """Return the fit, but refuse a tensor X under a torch transform that is not supported."""
         fitted = self._require_fit()
         is_tensor = type(X) is not np.ndarray and isinstance(X, torch.Tensor)
         if is_tensor and not self._stays_tensor(fitted, X):
