@@ -75,7 +75,7 @@ def _map_on_cluster(
     import dask
 
     submit = partial(backend.client.submit, **{**backend.submit_kwargs, "pure": False})
-    # The scheduler is meant to hold the data: that is how it survives the workers.
+    # The large graph is intended: data that the scheduler holds survives the loss of a worker.
     with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 PB"}):
         parcel = submit(Parcel, Parcel.of(function).packed)
     pending = deque(submit(run, parcel, item) for item in items)

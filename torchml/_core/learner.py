@@ -15,11 +15,12 @@ LEAVES, ALL_ROWS = 1, 2**31
 
 
 class Learner(ABC):
-    """Something fitted that offers, for each row, distributions from nodes of any size."""
+    """A fitted tree, forest or stack, which can predict from its leaves or from larger nodes."""
 
     # How far, in levels, the steps of a distribution may move when other rows are fitted.
     step_drift = 0.005
-    # Whether quantiles are training targets. Others can miss a tied target by a hair.
+    # If False, `Predictor` widens a repeated row's interval to hold a tied target from
+    # `of_targets`.
     keeps_ties = True
 
     @property

@@ -1,4 +1,4 @@
-"""A few remembered results, for questions that a service asks over and over."""
+"""A small cache of results, for requests that a service makes over and over."""
 
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
@@ -9,7 +9,7 @@ MOST_REMEMBERED = 8
 
 
 class Memo:
-    """Threads may share one: at worst, they compute a result twice."""
+    """Threads may share a memo: at worst, they compute a result twice."""
 
     def __init__(self) -> None:
         self._results: dict[Hashable, Any] = {}

@@ -26,18 +26,18 @@ from torchml._core.validation.ties import Ties
 
 AnyLearner = TypeVar("AnyLearner", bound=Learner)
 
-# A repeated row's interval holds a target that is tied from one of these levels to the other.
+# If one target fills the levels between these two, a repeated row's interval is made to hold it.
 TIED_LEVELS = np.array([0.4, 0.6])
 
 
 @dataclass(frozen=True, eq=False)
 class Predictor(Generic[AnyLearner]):
-    """A learner, with what comes before and after it. Methods take the schema's features."""
+    """A learner with its category encoding and calibrations. Methods take unencoded features."""
 
     encoding: CategoryEncoding
     learner: AnyLearner
-    # By kind of row. Kinds that are not listed use that of kind 0, and without any, the quantiles
-    # are the plain ones of the leaves.
+    # One for each kind of row in `Novelty`. A kind that is not listed uses that of kind 0. If there
+    # are none, the quantiles come uncalibrated from the leaves.
     calibrations: dict[int, QuantileCalibration]
     novelty: Novelty
     intervals: HeldOutIntervals | InSampleIntervals
@@ -51,12 +51,12 @@ class Predictor(Generic[AnyLearner]):
 
     @property
     def calibration(self) -> QuantileCalibration | None:
-        """That of the usual row."""
+        """The calibration of an ordinary row, or None if the model is not tuned."""
         return self.calibrations.get(0)
 
     @property
     def reach(self) -> Reach:
-        """What later rows' errors may move: nothing that a plain model defines exactly."""
+        """What an outlook may adjust. An untuned model keeps its exact quantiles and means."""
         return "means" if self.calibrations else "intervals"
 
     @property
@@ -115,7 +115,7 @@ class Predictor(Generic[AnyLearner]):
         return found
 
     def later_quantiles(self, X: np.ndarray, horizons: np.ndarray, n_threads: int) -> np.ndarray:
-        """Return the ladders (rows, outputs, levels) whose errors forward folds measured."""
+        """Return later rows' quantiles (rows, outputs, levels), for an outlook to calibrate."""
         if self.forecaster is not None:
             return self.forecaster.quantiles(X, horizons, n_threads)
         X = X if self.as_of is None else self.as_of.apply(X)
@@ -140,7 +140,7 @@ class Predictor(Generic[AnyLearner]):
         return self.in_blocks(X.shape[0], lambda rows: self.locate(X[rows]), n_threads, kind)
 
     def feature_gains(self, levels: tuple[float, ...] | None) -> np.ndarray:
-        """Return the gain of each feature, with those of the features that stand in for it."""
+        """Return the gain of each feature, including the gains of its category statistics."""
         learner: Learner = self.learner
         gains = learner.feature_gains
         # A tuned forest is never pruned, so only held-out rows can tell its noise from its signal.

@@ -1,27 +1,27 @@
-"""Bounds on the say that one wild target or one very heavy row has in choices for all rows."""
+"""Limit the influence of one outlier, or one heavily weighted row, on choices for all rows."""
 
 import numpy as np
 
-# A deviation is wild beyond so many times the size that this share of them stay within.
+# A deviation is *wild*, an outlier, if its size is over 3 times the 95th percentile of the sizes.
 WILD_FACTOR, USUAL_SHARE = 3, 0.95
-# Fences hold for levels this far from 0 and 1, against at most so many wild targets on each side.
+# Fences bound the quantiles from level 0.01 to 0.99, and exclude up to 10 outliers on each side.
 FENCED_TAIL, MOST_WILD = 0.01, 10
 
 
 def clip_wild(deviations: np.ndarray, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
-    """Pull in the deviations that are far larger than nearly all those of some rows."""
+    """Clip wild deviations, at a threshold that is computed from `rows`."""
     most = _wild_size(deviations[rows])
     return deviations.clip(-most, most)
 
 
 def clip_far(deviations: np.ndarray) -> np.ndarray:
-    """Pull in only those that are ten times as far out as that, so that a real shift survives."""
+    """Clip at ten times the threshold of `clip_wild`, so that a real shift survives."""
     most = 10 * _wild_size(deviations)
     return deviations.clip(-most, most)
 
 
 def damp_wild(deviations: np.ndarray) -> np.ndarray:
-    """Leave deviations alone up to twice that size. Beyond it, the wilder the smaller."""
+    """Shrink deviations beyond twice the wild threshold. The larger ones end up nearer zero."""
     most = 2 * _wild_size(deviations)
     is_wild, damped = np.abs(deviations) > most, deviations.copy()
     damped[is_wild] = most / deviations[is_wild] * most
@@ -70,7 +70,7 @@ def tempered(weights: np.ndarray) -> np.ndarray:
 
 
 def shares_of(weights: np.ndarray, clusters: np.ndarray | None) -> np.ndarray:
-    """Return each row's say in a choice for all rows. A cluster is one draw, whatever its size."""
+    """Return each row's share of the tempered weight. A cluster counts once, whatever its size."""
     if clusters is not None:
         weights = weights / np.bincount(clusters, weights > 0).clip(1).take(clusters)
         totals = np.bincount(clusters, weights)
@@ -81,7 +81,7 @@ def shares_of(weights: np.ndarray, clusters: np.ndarray | None) -> np.ndarray:
 
 
 def weight_limit(weights: np.ndarray) -> float:
-    """Return the weight at which the rows that are cut down to it have a share of 1 / √n each."""
+    """Return the cap on weights that leaves each capped row with a share of 1 / √n."""
     rising, root = np.sort(weights), np.sqrt(len(weights))
     totals_if_cut = rising.cumsum() + rising * np.arange(len(rising))[::-1]
     n_kept = np.count_nonzero(rising * root <= totals_if_cut * (1 + 1e-9))

@@ -40,7 +40,7 @@ class Samples:
         like: TrainingRows,
         encoding: CategoryEncoding,
     ) -> list[Result]:
-        """Hand the job each sample also as a table, encoded like the one that the client has."""
+        """Like `map`, but also pass each sample as a table that is encoded like the client's."""
         empty = replace(like.take(np.arange(0)), n_threads=1)
         return self.map(partial(_on_table, job, empty, encoding), numbers)
 

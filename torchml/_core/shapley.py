@@ -1,7 +1,7 @@
 """Shapley values of any function of a table's columns, against each row of a background.
 
 A *hybrid* takes some columns from a row and the rest from a background row. A column in which the
-two agree changes no hybrid, so it costs no prediction and gets exactly nothing.
+two agree changes no hybrid, so it needs no prediction and its value is exactly zero.
 """
 
 import math
@@ -14,7 +14,7 @@ import numpy as np
 
 from torchml._core.threads import even_slices
 
-# So many hybrids are predicted in one call, unless they would have more than so many cells.
+# Limits on the hybrids, and on their cells, that are predicted in one call.
 MOST_HYBRIDS, MOST_CELLS = 2**15, 2**21
 
 # Predicts (hybrids, outputs), given their rows, their background rows, and a mask (hybrids,
@@ -35,9 +35,9 @@ class Game:
     """The rows to explain and the background, numbered together."""
 
     predict: Predict
-    differs: Callable[[np.ndarray, np.ndarray], np.ndarray]  # marks the columns, for two rows
+    differs: Callable[[np.ndarray, np.ndarray], np.ndarray]  # marks where two rows differ
     predicted: np.ndarray  # (all rows, outputs)
-    n_rows: int  # to explain; the background follows
+    n_rows: int  # the number of rows to explain, which come before the background rows
     n_columns: int
 
     @property
@@ -52,10 +52,10 @@ class Game:
         return total
 
     def sampled_values(self, n_orders: int, seed: int) -> np.ndarray:
-        """Return the same from random orders of the columns, each walked both ways.
+        """Estimate the values from random orders of the columns, each used in both directions.
 
-        Each background row has orders of its own, so that their errors cancel. All rows to explain
-        share them, so that none depends on the others.
+        Each background row has its own orders, so that their errors cancel. All rows to explain
+        share those orders, so that no row's values depend on the other rows.
         """
         random, cost, total = np.random.default_rng(seed), 2 * self.n_columns, np.zeros(())
         for others in self._background_blocks(n_orders, cost):
@@ -64,7 +64,7 @@ class Game:
         return total
 
     def _background_blocks(self, times: int, cost: int) -> Iterator[np.ndarray]:
-        """List each background row so many times, in blocks that one row can afford."""
+        """Yield each background row `times` times, in blocks small enough to pair with one row."""
         count, step = self.n_background * times, max(MOST_HYBRIDS // cost, 1)
         for start in range(0, count, step):
             yield self.n_rows + np.arange(start, min(start + step, count)) // times
@@ -93,7 +93,8 @@ class Game:
         worth[:, 0] = self.predicted[pairs.others]
         worth[np.arange(n_pairs), whole[:, 0]] = self.predicted[pairs.rows]
         worth = np.take_along_axis(worth, (subsets & whole)[..., None], 1)
-        # The chance that a column comes just after a given set of so many others.
+        # The probability that, in a random order, exactly a given set of k columns precedes this
+        # one.
         chances = np.array([1 / n_columns / math.comb(n_columns - 1, k) for k in range(n_columns)])
         values = np.empty((n_pairs, n_columns, worth.shape[-1]))
         for column, bit in enumerate(bits):

@@ -11,13 +11,13 @@ Result = TypeVar("Result")
 
 
 def even_slices(length: int, most: int, n_threads: int) -> list[slice]:
-    """Cut a length into equal runs of at most `most`, as many for each thread."""
+    """Split a length into even slices of at most `most`, the same number for each thread."""
     count = min(-(-length // (most * n_threads)) * n_threads, length)
     return [slice(i * length // count, (i + 1) * length // count) for i in range(count)]
 
 
 class Cancellation:
-    """Lets work go on inside a `with` block. After that, by Ctrl-C or otherwise, `poll` raises."""
+    """A context manager whose `poll` raises once its block has ended, by Ctrl-C or otherwise."""
 
     cancelled = False
 
@@ -35,7 +35,7 @@ class Cancellation:
 def thread_results(
     function: Callable[[Item], Result], items: Iterable[Item], n_threads: int
 ) -> Iterator[Result]:
-    """Yield the results in order as they are done. Jobs not yet begun end with the caller."""
+    """Yield the results in order. If the caller stops, jobs not yet begun are cancelled."""
     if n_threads == 1:
         yield from map(function, items)
         return
@@ -66,7 +66,7 @@ def thread_map(
 def map_blocks(
     function: Callable[[slice], np.ndarray], n_rows: int, most: int, n_threads: int
 ) -> np.ndarray:
-    """Join the results of a function over blocks of at most so many rows."""
+    """Join the results of a function over blocks of at most `most` rows."""
     if n_rows <= most // 8:
         return function(slice(None))
     return np.concatenate(thread_map(function, even_slices(n_rows, most, n_threads), n_threads))
