@@ -1,7 +1,7 @@
 """Trees whose quantiles are averaged, level by level.
 
-A forest pools the rows of its leaves, and must then search them. An average is a plain sum of one
-small table for each leaf: it is quick, and each tree can be made to obey monotonic constraints.
+A quantile forest pools the rows of its leaves and must then search them. Averaging only sums one
+small table per leaf. That is quick, and lets each tree obey monotonic constraints.
 """
 
 from dataclasses import dataclass, field
@@ -34,7 +34,7 @@ class Tabulated(Distribution):
 
 @dataclass(frozen=True, eq=False)
 class AveragedTrees:
-    """The trees of a forest with one output, read in this way."""
+    """A forest with one output, which predicts the average of its trees' quantiles."""
 
     forest: Forest
     directions: np.ndarray  # of each feature's monotonic constraint
@@ -50,11 +50,12 @@ class AveragedTrees:
 
     @cached_property
     def _table(self) -> np.ndarray:
-        """The quantiles (nodes, KNOTS), numbered as the forest numbers its stand-ins."""
+        """The quantiles (nodes, KNOTS), indexed by the node numbers of `Forest._stand_ins`."""
         forest, trees = self.forest, self.forest.trees
         y = forest.y[:, 0].take(trees.members)
         table = np.concatenate([trees.nodes.quantiles(y, w, KNOTS) for w in forest._weighings])
-        # In a mean, one wild target in one tree's node would be enough to move a row's quantile.
+        # Outliers are clipped, since one in a single tree's node would be enough to move the
+        # average.
         is_fenced, fences = np.minimum(KNOTS, 1 - KNOTS) >= FENCED_TAIL, fences_of(forest.y[:, 0])
         wild = np.flatnonzero((table[:, 0] < fences[0]) | (table[:, -1] > fences[1]))
         own, medians = table[wild], table[wild, len(KNOTS) // 2, None]

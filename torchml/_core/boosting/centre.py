@@ -1,4 +1,4 @@
-"""Fit the centre of a stack. Each of its parts is judged on rows that it did not see."""
+"""Fit the centre of a stack, which predicts a central value for each row, by cross-fitting."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -26,17 +26,17 @@ FEWEST_TO_AVERAGE = 10  # rows
 
 
 class CrossFitted(NamedTuple):
-    whole: Centre  # the average of those by fold
+    whole: Centre  # the average of `by_fold`
     by_fold: list[Centre]
-    held_out: np.ndarray  # each row's distance from the median, in the centre of its fold
+    held_out: np.ndarray  # each row's held-out prediction, minus the median
     gains: np.ndarray
     n_rounds: int
-    narrowing: float  # the size of the errors of the whole, over that of the held-out ones
+    narrowing: float  # the size of the errors of `whole`, relative to the held-out errors
 
 
 @dataclass(frozen=True, eq=False)
 class CentreFitter:
-    """Fits one output of a table, without each fold in turn."""
+    """Fits the centre of one output, leaving out each fold in turn."""
 
     table: TrainingRows
     y: np.ndarray  # measured from the median
@@ -47,11 +47,11 @@ class CentreFitter:
     report: Callable[[int], object]
 
     def fit(self, schedule: Schedule, several: bool) -> CrossFitted:
-        """Boost from the median, and perhaps in two more ways. Then weigh the sums.
+        """Boost from the median. With `several`, boost two more models and weight the three.
 
-        The second has shallow trees, for effects that just add up. The third starts from a linear
-        trend and leans to random thresholds, for smooth ones. Constraints rule a trend out, so
-        under them its thresholds are all random.
+        The second has shallow trees, for additive effects. The third, for smooth effects, starts
+        from a linear trend and uses mostly random thresholds. Under monotonic constraints it has no
+        trend, and all its thresholds are random.
         """
         plain = self._boost(self.table, self.y, schedule)
         if not several or not self.folds:
@@ -63,7 +63,8 @@ class CentreFitter:
             linear, table = np.zeros(len(tame)), self.table
             schedule = replace(schedule, random_thresholds=(True,))
         else:
-            # A very heavy row would tilt the trend for all rows. The forests give it its due.
+            # A row of very large weight would tilt the trend for all rows, so weights are clipped
+            # here. The forests still use its full weight.
             shares = clip_wild(self.shares)
             trends, linear = fit_trends(self.table, tame, shares, self.folds, self.random)
             trends = [trend.shifted(self.median) for trend in trends]
@@ -87,7 +88,7 @@ class CentreFitter:
         output: int,
         scale: float,
     ) -> CrossFitted:
-        """Boost one sum on each of some other samples. This table only stretches their mean."""
+        """Boost a model on each worker's sample and average them. This table only sets a scale."""
         seed = int(self.random.integers(2**63))
         job = partial(_boost_sample, schedule, output, scale, self.median, seed)
         found = samples.map_tables(job, range(samples.count), self.table, encoding)
@@ -97,7 +98,8 @@ class CentreFitter:
         if terms:
             boosted = TreeSum.join(terms, self.table.category_counts > 0)
             guess = boosted.predict(self.table.X)
-            # Each sum stopped before its own noise grew, and their mean has less of that noise.
+            # Each model stopped early to limit its noise. Their mean is less noisy, so it can be
+            # scaled up.
             stretch = _least_squares(guess[:, None], self._tamed(guess), self.shares)[0]
             boosted, held_out = replace(boosted, values=boosted.values * stretch), guess * stretch
         centre, gains = (
@@ -109,12 +111,12 @@ class CentreFitter:
 
     def _boost(self, table: TrainingRows, y: np.ndarray, schedule: Schedule) -> Boosted:
         weights = None if table.weights is None else self.shares * len(y)
-        # Equal targets leave the rows in their order, in which the residuals are read.
+        # With constant targets the presort keeps the row order, which the residuals are indexed by.
         sample = replace(table, y=np.zeros((len(y), 1)), weights=weights).presort()
         return boost(sample, y, self.folds, schedule, self.random, table.n_threads, self.report)
 
     def _tamed(self, guess: np.ndarray) -> np.ndarray:
-        """Return the targets, with those far from a robust guess drawn in, as means need."""
+        """Return the targets with outliers pulled towards a robust guess, for least squares."""
         deviations = self.y - guess
         damped = damp_wild(deviations)
         return np.where(damped == deviations, self.y, guess + damped)
@@ -152,8 +154,8 @@ class CentreFitter:
     def _narrowing(self, by_fold: list[Centre], held_out: np.ndarray) -> float:
         """Find how much smaller the errors of an average of k fits are than those of one.
 
-        Half the mean squared difference of two fits is the part of a squared error that is a
-        fit's own. Averaging leaves 1/k of it. Where noise is low, that part is most of the error.
+        Half the mean squared difference between two fits estimates the variance of one fit.
+        Averaging leaves 1/k of that variance. Where noise is low, it is most of the error.
         """
         pairs = [(c, f.shared) for c, f in zip(by_fold, self.folds, strict=True) if len(f.shared)]
         if not pairs:
@@ -161,7 +163,7 @@ class CentreFitter:
         rows = np.concatenate([own for _, own in pairs])
         second = np.concatenate([c.locate(self.table.X[own])[0] for c, own in pairs])
         errors = self.y[rows] - [held_out[rows], second - self.median]
-        # The largest are pulled in, so that a few hard rows do not speak for all.
+        # The largest errors are scaled down, so that a few hard rows do not dominate.
         sizes = np.abs(errors).mean(axis=0)
         errors /= np.maximum(sizes, np.quantile(sizes, UNCLIPPED_SHARE)).clip(1e-300)
         apart, whole = np.square(errors[0] - errors[1]) / 2, np.square(errors).mean(axis=0)
@@ -193,7 +195,8 @@ def _boost_sample(
 def with_extra(table: TrainingRows, values: np.ndarray, direction: int = 0) -> TrainingRows:
     """Add a feature of held-out predictions, averaged over many rows with the same features.
 
-    Among those they differ only by which targets were left out, which would give those away.
+    Predictions for identical rows differ only in which targets were held out, so without the
+    averaging they would leak those targets.
     """
     is_unused = np.isin(np.arange(table.X.shape[1]), table.unused)
     digests = _predictor.hash_features(table.X, is_unused)
@@ -209,9 +212,9 @@ def with_extra(table: TrainingRows, values: np.ndarray, direction: int = 0) -> T
 
 
 def _least_squares(guesses: np.ndarray, y: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """Return the positive weights with which the columns of guesses add up closest to y."""
+    """Return the non-negative least-squares weights of the columns of `guesses`."""
     roots = np.sqrt(shares / shares.max())
     unit = max(np.abs(y).max(), np.abs(guesses).max()) or 1
     weights = nnls(guesses / unit * roots[:, None], y / unit * roots, maxiter=1000)[0]
-    # Few or weak guesses can call for any multiple, which new rows would not bear out.
+    # The weights are capped, since few or weak guesses can get huge ones that do not generalise.
     return np.nan_to_num(weights).clip(0, MOST_WEIGHT)

@@ -8,15 +8,15 @@ from torchml._core.trees.training import TrainingRows, renumbered
 from torchml._core.validation.folds import N_FOLDS
 
 MOST_IN_FOLD = 25_000  # rows
-SHARED_PART, MOST_SHARED = 8, 100  # one in so many units of a fold, and at most so many
+SHARED_PART, MOST_SHARED = 8, 100  # one in 8 of a fold's rows or clusters is shared, up to 100
 
 
 class CrossFold(NamedTuple):
-    """Places among the rows that a stack is fitted to."""
+    """The rows of one fold, as positions among the rows that a stack is fitted to."""
 
     fitted: np.ndarray
     held_out: np.ndarray
-    shared: np.ndarray  # a few of another fold's, which show how far two fits err alike
+    shared: np.ndarray  # a few rows of another fold, also left out, to compare two fits' errors
 
 
 def cross_folds(

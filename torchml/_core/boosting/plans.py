@@ -9,8 +9,8 @@ from torchml._core.boosting.rounds import Schedule
 from torchml._core.trees.training import TrainingRows
 
 SPREAD_LEVELS = (0.1, 0.5, 0.9)
-ROUNDS_PER_TREE = 7  # that Auto may boost, for each tree of a forest
-THIN_SHARE = 0.1  # of the cells of a sparse table that are stored
+ROUNDS_PER_TREE = 7  # the most that AutoQuantileForest boosts, per tree of a forest
+THIN_SHARE = 0.1  # a sparse table with at most this share of stored cells uses exact thresholds
 TRIAL_SPEED, TRIAL_TREES = 3, 30
 
 
@@ -23,8 +23,8 @@ class Recipe(NamedTuple):
     random_thresholds: bool
     extra: str | None = None
     on_residuals: bool = False
-    pools_rows: bool = False  # which keeps ties and several modes, but can obey no constraint
-    draws: float = 1.0  # for each row
+    pools_rows: bool = False  # pooling keeps ties and several modes, but cannot obey constraints
+    draws: float = 1.0  # bootstrap draws per row
 
 
 RESIDUALS = Recipe(SPREAD_LEVELS, 10, 0.5, True, "centre", on_residuals=True)
@@ -37,7 +37,7 @@ POOLED_TARGETS = Recipe(SPREAD_LEVELS, 20, 1 / 3, False, "centre", pools_rows=Tr
 class Plan:
     schedule: Schedule
     has_several_sums: bool
-    recipes: tuple[Recipe, ...]  # the last two are of the residuals and of the targets
+    recipes: tuple[Recipe, ...]  # the last two are fitted to the residuals and to the targets
     n_trees: int  # in each forest
     most_draws: int  # for one tree of a forest; this bounds the size of the model
 

@@ -1,4 +1,4 @@
-"""Boost one sum of trees without each fold, side by side, until the folds stop gaining."""
+"""Boost one model per fold, in parallel, until the held-out loss stops improving."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -19,14 +19,14 @@ from torchml._core.trees.presort import SortedRows
 from torchml._core.trees.rules import Rules
 from torchml._core.validation.folds import MOST_HELD_OUT, at_most
 
-ROUNDS_AT_ONCE = 12  # between looks at the held-out rows
+ROUNDS_AT_ONCE = 12  # between checks of the held-out loss
 TREES_AT_ONCE = 4
-UNCLIPPED_SHARE = 0.9  # of the held-out residuals, which pull in proportion to their size
+UNCLIPPED_SHARE = 0.9  # this share of held-out residuals lies in the quadratic part of Huber's loss
 PRIOR_ROWS = 1.0
-LEAST_GAIN = 0.002  # of the loss, over the rounds that are waited for
-FREE_STEPS = 1.8  # whole steps, which leave about a sixth of what they can explain
+LEAST_GAIN = 0.002  # as a share of the loss, over the rounds of patience
+FREE_STEPS = 1.8  # rounds times learning rate; this leaves about a sixth of the effect unfitted
 USUAL_SHARE, MOST_DRAWS = 0.7, 100_000  # of the rows, for one tree
-USUAL_LEAF = 50  # rows, were a tree balanced; or the root of their number, if that is less
+USUAL_LEAF = 50  # rows per leaf of a balanced tree, or the square root of the row count if less
 FEWEST_FOR_THREADS = 20_000  # rows of one tree
 FEWEST_CELLS = 10_000  # a smaller round is mostly Python, in which threads wait for each other
 _ROOT = np.zeros(1, np.int32)
@@ -34,7 +34,7 @@ _ROOT = np.zeros(1, np.int32)
 
 @dataclass(frozen=True)
 class Schedule:
-    """How to boost. What is None follows from the number of rows."""
+    """The settings of boosting. A depth or row share of None is chosen from the number of rows."""
 
     most_rounds: int
     learning_rate: float = 0.1
@@ -42,9 +42,9 @@ class Schedule:
     min_leaf: int = 5
     row_share: float | None = None
     patience: int | None = 20  # rounds; None never stops early
-    # The trees take turns. Exact thresholds find steps, and random ones make smooth slopes.
+    # Trees cycle through these. Exact thresholds fit steps, and random ones fit smooth slopes.
     random_thresholds: tuple[bool, ...] = (False, True)
-    rows_boosted: int = 150_000  # by all the folds together; a larger table has one fold
+    rows_boosted: int = 150_000  # summed over the folds; a table with more rows has only one fold
 
     def share_of(self, n_rows: int) -> float:
         return self.row_share or min(USUAL_SHARE, MOST_DRAWS / n_rows)
@@ -52,7 +52,8 @@ class Schedule:
     def rules(self, sample: SortedRows) -> list[Rules]:
         n_drawn = max(self.share_of(len(sample.rows)) * len(sample.rows), 1)
         depth = self.max_depth or round(np.log2(max(n_drawn / USUAL_LEAF, n_drawn**0.5, 4)))
-        # A constrained split that stands in for a better one could never be undone.
+        # Under constraints all features are tried, since a constrained split that was made in place
+        # of a better one could never be undone.
         share = 1.0 if sample.features["direction"].any() else 0.5
         return [
             replace(
@@ -66,8 +67,8 @@ class Schedule:
     def free_rounds(self, sample: SortedRows) -> int:
         """Return how many rounds come before the first split on a constrained feature.
 
-        No later tree can take such a split's rise back. While much that the free features explain
-        is left in the residuals, it acts as noise, of which only the rises would be kept.
+        No later tree can undo such a split. Until the unconstrained features are fitted, their
+        effects act as noise, and the constraint would keep only the noise that goes its way.
         """
         is_free = sample.features["direction"] == 0
         if is_free.all() or not is_free.any():
@@ -75,9 +76,9 @@ class Schedule:
         return round(min(FREE_STEPS / self.learning_rate, self.most_rounds // 4))
 
     def has_stalled(self, gains: np.ndarray) -> bool:
-        """Whether the last rounds added next to nothing to these running gains.
+        """Whether the last rounds added almost nothing to these cumulative gains.
 
-        A fit that has gained for long gains slowly, so it is given longer.
+        A long fit improves slowly, so its patience grows with the number of rounds.
         """
         if self.patience is None or len(gains) <= (wait := max(self.patience, len(gains) // 5)):
             return False
@@ -86,7 +87,7 @@ class Schedule:
 
 class Boosted(NamedTuple):
     sums: list[TreeSum]  # one for each fold; none if no round gained
-    held_out: np.ndarray  # each row's value in the sum of its fold; 0 if it is in none
+    held_out: np.ndarray  # each row's held-out prediction; 0 if it is in no fold
     gains: np.ndarray  # of each feature, on held-out rows
     n_rounds: int
 
@@ -95,11 +96,11 @@ class _Round(NamedTuple):
     nodes: Nodes
     steps: np.ndarray  # of each leaf, as are the next two
     weights: np.ndarray
-    pulls: np.ndarray  # of the held-out rows
+    pulls: np.ndarray  # the negative gradients of the held-out rows
 
 
 class _Member:
-    """The sum that leaves out one fold, while it grows."""
+    """The boosted model that leaves out one fold, while it is being fitted."""
 
     def __init__(
         self,
@@ -125,10 +126,10 @@ class _Member:
     def advance(
         self, count: int, limit: float, batch: int, n_threads: int, cancellation: Cancellation
     ) -> list[float]:
-        """Add so many trees, and return what each gained on the held-out rows.
+        """Add `count` trees, and return the gain of each on the held-out rows.
 
-        The trees of a batch choose their splits side by side, from the same residuals. Each then
-        takes its steps from the residuals that the one before it left.
+        The trees of a batch choose their splits in parallel, from the same residuals. Their leaf
+        values are then fitted in turn, each to the residuals that the tree before it left.
         """
         seeds = enumerate(self.random.integers(2**63, size=count).tolist(), len(self.rounds))
         is_large = self.row_share * len(self.sample.rows) >= FEWEST_FOR_THREADS
@@ -151,7 +152,8 @@ class _Member:
         weights = None if sample.weights is None else self.weights.take(rows)
         drawn = sample.select(routes, rows, pulls, weights)
         rules = self.rules[number % len(self.rules)]
-        # Below a constrained split, steps are clipped. So every other tree goes without any.
+        # Leaf values are clipped below a constrained split, so every second tree has no such
+        # splits.
         if number < self.n_free or (self.n_free and number % 2):
             rules = replace(rules, free_only=True)
         nodes, _ = grow(drawn, rules, seed, poll, n_threads)
@@ -172,7 +174,8 @@ class _Member:
     def finish(self, n_rounds: int) -> tuple[TreeSum, np.ndarray]:
         """Return the sum of the first trees, and each feature's gain on the held-out rows.
 
-        A split moves a row from its parent's step to its own, and gains that move times the pull.
+        A split moves a row from the parent's value to the child's. Its gain is that change times
+        the row's negative gradient.
         """
         trees, *arrays = zip(*self.rounds[:n_rounds], strict=True)
         nodes, (steps, weights, pulls) = Nodes.join(list(trees)), map(np.concatenate, arrays)
@@ -200,7 +203,7 @@ def boost(
     nothing = Boosted([], np.zeros(len(y)), np.zeros(len(sample.features)), 0)
     if not folds or not y.any():
         return nothing
-    # A power of two changes no digit, and keeps the squares of usual residuals in range.
+    # Scaling by a power of two is exact, and keeps the squares of typical residuals in range.
     unit = float(np.ldexp(1.0, max(np.frexp(_limit_for(y))[1], -1000)))
     y = y.clip(-1e100 * unit, 1e100 * unit) / unit
     members = [
@@ -222,7 +225,8 @@ def _run(
 ) -> int:
     """Grow the members in step, and return how many of their rounds to keep."""
     shares = np.concatenate([member.shares for member in members])
-    # Few members of many rows would leave cores idle. The batch must not depend on how many.
+    # With few folds, trees grow in batches to keep the cores busy. The batch size must not depend
+    # on the number of threads, or the results would.
     is_large = len((sample := members[0].sample).rows) >= FEWEST_FOR_THREADS
     batch = max(TREES_AT_ONCE // len(members), 1) if is_large else 1
     if len(sample.rows) * len(sample.features) < FEWEST_CELLS:
@@ -245,7 +249,7 @@ def _run(
 
 
 def _limit_for(residuals: np.ndarray) -> float:
-    """Return the size beyond which a residual pulls no harder. Exact fits say nothing of it."""
+    """Return the threshold of Huber's loss, ignoring residuals that are exactly zero."""
     sizes = np.abs(residuals[residuals != 0])
     rank = int(UNCLIPPED_SHARE * (len(sizes) - 1))
     return float(np.partition(sizes, rank)[rank]) if len(sizes) else 0.0

@@ -21,7 +21,7 @@ MOST_WEIGHT = 2
 
 
 class Centre(NamedTuple):
-    """A typical target, plus a share of the trend's distance from that, plus boosted trees."""
+    """A constant, plus a weighted linear trend around that constant, plus boosted trees."""
 
     mean: float
     trend: Trend | None
@@ -58,7 +58,7 @@ class Centre(NamedTuple):
 
 
 class Member(NamedTuple):
-    """One forest of a stack, and its part there."""
+    """One forest of a stack, with its inputs and its weights."""
 
     forest: Forest
     extra: str | None  # the feature that it sees beside the table's: "trend" or "centre"
@@ -108,11 +108,11 @@ class Stack:
 
     centre: Centre
     members: list[Member]  # those that see the centre come after all that move it
-    limits: np.ndarray  # the least and the most target
-    scale: float  # a power of two on y and all the above, which keeps squares and sums in range
+    limits: np.ndarray  # the minimum and maximum target
+    scale: float  # a power of two that multiplies y and the fields above, to avoid overflow
 
     def locate(self, X: Features, among: Sequence[np.ndarray] = ()) -> Places:
-        """Trees that are left out in the leaves `among`, by member, are left out again."""
+        """Return the rows' centres and leaves, skipping the trees that are -1 in `among`."""
         centre, with_trend = self.centre.locate(X)
         inputs, leaves = {None: X, "trend": with_trend}, []
         for i, member in enumerate(self.members):
@@ -127,7 +127,10 @@ class Stack:
         return Places(leaves, centre)
 
     def candidate(self, places: Places, size: int) -> Distribution:
-        """Return the blend, that of its averaged members at a larger size, or all the targets."""
+        """Return the blend of the members for `LEAVES`, and all the targets for `ALL_ROWS`.
+
+        Any other size blends only the averaged members, at that node size.
+        """
         if size == ALL_ROWS:
             return Clipped(self.of_member(-1, places, size), self.limits, self.scale)
         shares = self._blend if size == LEAVES else self._resized_blend
@@ -196,7 +199,7 @@ class Stacks(Learner):
 
     @property
     def keeps_ties(self) -> bool:  # type: ignore[override]
-        """Without a forest that pools its rows, there is no tied target to fall back on."""
+        """False if a forest pools its rows, since intervals can then take tied targets from it."""
         return all(member.averaged for stack in self.stacks for member in stack.members)
 
     @property

@@ -27,7 +27,7 @@ from torchml._core.validation.trials import Trial
 FEW_CATEGORIES = 32
 JUDGED_LEVELS = np.array([0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95])
 JUDGING_ROWS = 5000
-# Sizes that spare small leaves, so that a rare group with a spread of its own keeps it.
+# Negative sizes leave small leaves as they are, so that a rare group keeps its own spread.
 NODE_SIZES = (LEAVES, -40, -160, -640, -2560)
 BLEND_STEPS = 8
 
@@ -56,7 +56,7 @@ class Stacker:
     def cross_fit(
         self, table: TrainingRows, rows: np.ndarray, folds: Sequence[CrossFold]
     ) -> tuple[Stacks, list[Trial]]:
-        """Return also the trials that come free: each fold with the parts that did not see it."""
+        """Return the stacks, and a trial for each fold from the parts that did not see it."""
         own = _some_rows(table, rows)
         known = np.sort(np.concatenate([f.held_out for f in folds] or [np.arange(len(rows))]))
         outputs = [
@@ -94,7 +94,7 @@ class Stacker:
 
         limits, held_out = np.array([y.min(), y.max()]), median + centre.held_out[known]
         y, shares, table = y[known], shares[known], _some_rows(table, known)
-        # The centre obeys the constraints, so whatever rises with it obeys them too.
+        # The centre obeys the constraints, so any increasing function of it obeys them too.
         tables = {None: table, "centre": with_extra(table, held_out, int(table.directions.any()))}
         members = [
             self._grow(recipe, tables[recipe.extra], y - held_out if recipe.on_residuals else y)
@@ -106,7 +106,8 @@ class Stacker:
         *others, residuals, targets = _blended(
             stack, places, y[judges], shares[judges], table.n_threads
         )
-        if not targets.blend_weight:  # it still offers all the targets, which one leaf can do
+        # It is still needed for `ALL_ROWS`, for which one leaf is enough.
+        if not targets.blend_weight:
             targets = self._grow(None, tables["centre"], y)
         members = [*(member for member in others if member.blend_weight), residuals, targets]
         return Output(replace(stack, members=members), centre)
@@ -126,7 +127,7 @@ class Stacker:
 
 
 class CrossFitTrial(Trial):
-    """A fold's rows meet the centre that left them out, and the trees that did not draw them."""
+    """Predicts a fold's rows with the centre that left them out and their out-of-bag trees."""
 
     learner: Stacks
 
@@ -152,8 +153,9 @@ class CrossFitTrial(Trial):
 
 
 def _some_rows(table: TrainingRows, rows: np.ndarray) -> TrainingRows:
-    # Beside their statistics, a few categories are still split into sets, for their interactions.
-    # IDs are not: a new one would take whichever side of each split was the heavier.
+    # A column with few categories stays available for splits beside its statistics, to capture
+    # interactions. An ID column does not, since a new ID would just follow the heavier side of each
+    # split.
     ids = [f for f in table.encoding.statistics if table.category_counts[f] > FEW_CATEGORIES]
     unused = (*table.unused, *ids)
     return replace(table.take(rows), unused=unused, encoding=NO_ENCODING, output_scales=None)
@@ -176,7 +178,8 @@ def _blended(
 ) -> list[Member]:
     """Give the members the node sizes, and then the weights, with the least pinball loss.
 
-    The blend takes one member at a time, repeats allowed, and the best mix on the way is kept.
+    The blend is built greedily: each step adds one member, with repeats allowed. The best blend of
+    any step is kept.
     """
     known = np.all([leaves.max(axis=1) >= 0 for leaves in places.leaves], axis=0)
     if not known.any():

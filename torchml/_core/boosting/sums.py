@@ -22,7 +22,7 @@ class TreeSum:
 
     @classmethod
     def join(cls, terms: Sequence[tuple["TreeSum", float]], is_category: np.ndarray) -> "TreeSum":
-        """Return one sum, of these features, that is worth so many times each of some others."""
+        """Return the weighted total of several sums, as one sum over the features `is_category`."""
         nodes = replace(Nodes.join([part.nodes for part, _ in terms]), is_category=is_category)
         return cls(nodes, np.concatenate([part.values * factor for part, factor in terms]))
 

@@ -1,4 +1,4 @@
-"""A linear trend for any table, which gives trees a direction that no single column has."""
+"""A linear trend, which as a feature lets trees split along a combination of columns."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
@@ -13,7 +13,8 @@ from torchml._core.trees.training import TrainingRows
 from torchml._core.validation.folds import at_most
 
 MOST_SPARSE_COLUMNS = 256
-# Of a column; the rarer ones share the intercept. A short table can afford more of them.
+# Limits on the categories of a column that get a term. The rarer ones share the intercept, and a
+# table with few rows can afford more terms.
 FEW_CATEGORIES, MOST_CATEGORIES, MOST_CELLS = 32, 512, 2**21
 MOST_ROWS = 50_000  # to fit; more would hardly move a straight line
 MOST_DEVIATIONS = 1e6
@@ -26,7 +27,7 @@ class Trend:
 
     feature: np.ndarray
     code: np.ndarray  # NaN for a number
-    # Numbers are clipped to the range seen in training, then standardised. Gaps become 0.
+    # Numbers are clipped to the range seen in training, then standardised. Missing values become 0.
     limits: np.ndarray  # (2, terms)
     centre: np.ndarray
     spread: np.ndarray
