@@ -7,7 +7,7 @@ import numpy as np
 
 from torchml import _predictor
 
-# Levels are searched in so many rounds, each of which narrows the range to one of so many parts.
+# `cdf` searches for a level in 11 rounds, each of which narrows the range to one of 16 parts.
 SEARCH_ROUNDS, SEARCH_PARTS = 11, 16
 MOST_VALUES = 2**21  # that one step of an integral holds in memory
 
@@ -18,7 +18,7 @@ def level_grid(n_cells: int) -> np.ndarray:
 
 
 def count_passed(table: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """Count (2, ...) the rising quantiles (..., k) that are below each y, and those up to it."""
+    """Count the sorted quantiles (..., k) that are < y and those that are <= y, as (2, ...)."""
     rows = np.ascontiguousarray(table).reshape(-1, table.shape[-1])
     return _predictor.count_passed(rows, y.ravel()).reshape(2, *y.shape)
 
@@ -45,13 +45,14 @@ class Distribution(ABC):
         """Return the mean of the quantiles between two levels, by the midpoint rule."""
         levels = low + (high - low) * _MIDDLES
         step = max(MOST_VALUES // max(math.prod(self.shape), 1), 1)
-        # Half the distances from one quantile keep equal values exact, and cannot overflow.
+        # Summing halved distances from one quantile keeps a constant exact, and cannot overflow.
         origin, shift = self.quantiles(np.array([(low + high) / 2])), 0.0
         for start in range(0, len(levels), step):
             terms = self.quantiles(levels[start : start + step]) / 2 - origin / 2
             terms *= _WIDTHS[start : start + step]
             terms[..., 0] += shift
-            shift = terms.cumsum(-1)[..., -1]  # in order, so that the step changes no bit
+            # Summed in order, so that `step` does not affect the rounding.
+            shift = terms.cumsum(-1)[..., -1]
         return origin[..., 0] + shift + shift
 
     def cdf(self, y: np.ndarray) -> np.ndarray:
@@ -68,9 +69,9 @@ class Distribution(ABC):
         return self.quantiles(uniform)
 
     def locate(self, y: np.ndarray) -> np.ndarray:
-        """Return (*shape, 4): the shares up to y and from y, and the least and the most value.
+        """Return (*shape, 4): P(Y <= y), P(Y >= y), the minimum and the maximum.
 
-        The shares may be rounded down.
+        The probabilities may be rounded down.
         """
         table = self.quantiles(_RANK_GRID)
         n_under, n_up_to = count_passed(table, y)

@@ -29,7 +29,7 @@ class QuantileCalibration:
     levels: np.ndarray  # (outputs, bands, knots)
     offsets: np.ndarray  # (outputs, bands, knots)
     limits: np.ndarray  # (outputs, 2): the least and the most training target
-    fences: np.ndarray  # (outputs, 2): the same without a few wild targets
+    fences: np.ndarray  # (outputs, 2): the same, without a few outliers
     # (rows, outputs): how held-out rows ranked in their distributions. Samples follow these ranks,
     # so that several outputs keep their dependence. One output needs none.
     copula: np.ndarray

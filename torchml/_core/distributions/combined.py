@@ -9,12 +9,12 @@ import numpy as np
 from torchml._core.distributions.base import Distribution
 from torchml._core.threads import map_blocks
 
-# Asks one part. The second argument cuts that part's share out of an array of the whole shape.
+# Calls a method on one part. The second argument slices an array of the whole shape to that part.
 Question = Callable[[Distribution, Callable[[np.ndarray], np.ndarray]], np.ndarray]
 
 
 class Combined(Distribution):
-    """Hands each question on to its parts, so that each answers in its own best way."""
+    """Passes each call on to its parts, so that each can use its own exact or fast method."""
 
     @abstractmethod
     def _ask(self, question: Question) -> np.ndarray:

@@ -12,7 +12,7 @@ from torchml._core.distributions.base import Distribution
 def sort_within(
     values: np.ndarray, weights: np.ndarray | None, offsets: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    """Sort each stretch between offsets, unless all are in order, as the grower leaves them."""
+    """Sort each segment between offsets. The grower's output is sorted already, and is kept."""
     values = np.ascontiguousarray(values)
     falls = np.zeros(len(values) + 1, bool)
     np.less(values[1:], values[:-1], out=falls[1:-1])
@@ -35,7 +35,7 @@ class SortedSets:
     """
 
     values: np.ndarray
-    cumulative: np.ndarray | None  # running weights, afresh in each set; None if all are equal
+    cumulative: np.ndarray | None  # cumulative weights within each set; None if all are equal
     offsets: np.ndarray
 
     @classmethod

@@ -6,15 +6,16 @@ import numpy as np
 
 from torchml._core.distributions.base import Distribution, level_grid
 
-MOST_TABLED_LEVELS = 128  # a table of more is not kept
-GRID_VALUES = 2**24  # in the table that serves levels of each row's own, under constraints
+MOST_TABLED_LEVELS = 128  # a table with more levels is not cached
+GRID_VALUES = 2**24  # the size of the table that serves per-row levels under constraints
 
 
 class Lookup(Distribution):
     """The distributions (rows, outputs) of the `leaves` that rows reached.
 
-    `of_leaves` gives them for any leaves, and `recall` keeps tables (nodes, outputs, ...) between
-    calls. `constrain` mends such a table for monotonic constraints, which takes all the leaves.
+    `of_leaves` returns the distributions of any leaves, and `recall` caches tables (nodes, outputs,
+    ...) between calls. `constrain` makes such a table obey monotonic constraints, and needs all the
+    leaves at once.
     """
 
     def __init__(
@@ -43,7 +44,7 @@ class Lookup(Distribution):
             return self._table(levels).take(self.leaves, 0)
         if self.constrain is None:
             return self.of_leaves(self.leaves).quantiles(levels)
-        # A table for each row's levels would be too large, so the nearest of a fine grid serve.
+        # A table for each row's levels would be too large, so levels are rounded to a fine grid.
         grid = level_grid(min(max(GRID_VALUES // n_nodes, 256), 4096))
         nearest = (grid[:-1] + grid[1:]).searchsorted(2 * levels)
         table = self.recall("grid", lambda: self._table(grid))
@@ -61,7 +62,7 @@ class Lookup(Distribution):
         free = self.of_leaves(self.leaves).sample(uniform)
         if self.constrain is None:
             return free
-        # Put in the order of the free draws, several outputs keep their dependence.
+        # Ordering the draws like the unconstrained ones keeps the dependence between outputs.
         ranks = free.argsort(kind="stable").argsort()
         return np.take_along_axis(np.sort(self.quantiles(uniform)), ranks, -1)
 

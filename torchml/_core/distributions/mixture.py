@@ -22,7 +22,7 @@ class Mixture(Distribution):
 
 
 class LeafMixture(Mixture):
-    """The same for leaves, which are sorted, so that a value's place in each is found exactly."""
+    """A mixture of leaves. Their values are sorted, so `cdf` and `locate` are exact."""
 
     kernel: _predictor.LeafMixture
 

@@ -1,4 +1,4 @@
-"""Distributions that rise, at every level, with one number of each row: its index."""
+"""Distributions whose quantiles all increase with one number per row, called its index."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,12 +18,12 @@ LEVELS = level_grid(256)  # A rank is a position in these.
 N_LINES, MOST_INTERVALS = 2048, 32
 # Near a knot, each level's slope is one of these multiples of the mean's.
 SLOPES = np.array([1, 0, 0.5, 0.75, 1.25, 1.5, 2])
-STEADY_LEVEL = 0.05  # Further levels have too few rows to choose a slope, and take this one's.
+STEADY_LEVEL = 0.05  # More extreme levels have too few rows, so they use this level's slope.
 
 
 @dataclass(frozen=True, eq=False)
 class QuantileCurves:
-    """The target's quantiles at `LEVELS`, as broken lines that never fall as the index rises."""
+    """The target's quantiles at `LEVELS`, as rising piecewise linear curves of the index."""
 
     knots: np.ndarray
     values: np.ndarray  # (knots, LEVELS)
@@ -46,7 +46,7 @@ class QuantileCurves:
 
     @cached_property
     def _positions(self) -> np.ndarray:
-        """Of each line of the table, counted in knots."""
+        """The position of each line of `table`, in units of knots."""
         n_intervals = len(self.knots) - 1
         return np.linspace(0, n_intervals, N_LINES // max(n_intervals, 1) * n_intervals + 1)
 
@@ -58,7 +58,7 @@ class QuantileCurves:
 
     @cached_property
     def table(self) -> np.ndarray:
-        """The curves (lines, LEVELS). A lookup, unlike interpolation, is in order to the bit."""
+        """The curves (lines, LEVELS). Unlike interpolation, a lookup is exactly monotonic."""
         share, knot = np.modf(self._positions[:, None])
         low, high = (self.values.take(knot[:, 0].astype(int) + i, 0, mode="clip") for i in (0, 1))
         with np.errstate(over="ignore"):
@@ -120,7 +120,7 @@ def _local_quantiles(distance: np.ndarray, y: np.ndarray, weights: np.ndarray) -
 class Ranked(Distribution):
     """A distribution (rows,) of ranks, which each row reads in its own line of a table.
 
-    Line -1 is for a row that no tree is left for.
+    Line -1 marks a row for which every tree is left out.
     """
 
     def __init__(self, ranks: Mixture | Empirical, table: np.ndarray, lines: np.ndarray) -> None:

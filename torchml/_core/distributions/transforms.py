@@ -43,10 +43,10 @@ class Clipped(Distribution):
 
 
 class Fenced(Distribution):
-    """Keeps a few wild targets out of the quantiles of the rows that happen to lie near them.
+    """Keeps a few outliers out of the quantiles of rows that happen to lie near them.
 
-    Quantiles stay between the `fences`, except at the furthest levels and in a row whose own
-    median is outside.
+    Quantiles stay between the `fences`, except at the most extreme levels and in a row whose own
+    median is outside the fences.
     """
 
     def __init__(self, inner: Distribution, fences: np.ndarray) -> None:
@@ -88,7 +88,7 @@ class Recalibrated(Distribution):
         self.knots, self.levels, self.offsets = knots, levels, offsets
 
     def quantiles(self, levels: np.ndarray) -> np.ndarray:
-        # As a change, so that a level between knots that stayed put keeps every bit.
+        # Interpolating the change keeps a level exact between knots that were not moved.
         change = np.interp(levels, self.knots, self.levels - self.knots)
         found = self.inner.quantiles(np.minimum(np.maximum(levels + change, 0), 1))
         if self.offsets[0] or self.offsets[-1]:
@@ -101,7 +101,7 @@ class Recalibrated(Distribution):
 class Spliced(Distribution):
     """Takes the levels from `edges[i]` to `edges[i + 1]` from `parts[i]`.
 
-    The `anchor` part stands as it is. Each other part is kept from crossing those nearer to it.
+    The `anchor` part is unchanged. The others are clipped so that quantiles never cross.
     """
 
     def __init__(self, parts: Sequence[Distribution], edges: Sequence[float], anchor: int) -> None:
