@@ -1,8 +1,8 @@
-"""Replace columns of many categories by statistics of their targets, where held-out loss says so.
+"""Target-encode columns with many categories, where that lowers the held-out loss.
 
-A tree that may split a column into any two sets finds a large gain in a column of IDs even if they
-mean nothing. A statistic that leaves out the row's own fold has no such advantage over the other
-features. But it cannot show a category that has a slope of its own, as a split into sets can.
+A tree that may split categories into any two sets finds a large gain in a column of IDs, even if
+they mean nothing. A target statistic computed without the row's own fold has no such bias. But
+unlike a split into sets, it cannot show that a category has its own slope.
 """
 
 from collections.abc import Callable
@@ -23,7 +23,8 @@ from torchml._core.validation.novelty import FEW_MISSING
 
 Result = TypeVar("Result")
 
-# Columns with up to so many categories are split into sets. The first always are.
+# Candidate limits. A column with no more categories than the limit is split into sets, and the
+# others are encoded.
 SET_LIMITS = (4, 32, 256, 2**31)
 N_FOLDS = 10
 MOST_PRIOR_ROWS = 1000
@@ -31,7 +32,7 @@ MOST_PRIOR_ROWS = 1000
 # mostly tell the folds apart.
 RESOLUTION = 0.1
 PILOT_TREES, PILOT_LEAF, PILOT_DRAWS = 16, 5, 50_000
-# An imputer is kept if its out-of-bag loss is under this share of that of the average category.
+# An imputer is kept if its out-of-bag loss is under this share of the loss of predicting the mean.
 IMPUTER_DRAWS, IMPUTER_LOSS = 5000, 0.9
 
 
@@ -46,7 +47,8 @@ class CategoryEncoder:
             for feature in np.flatnonzero(table.category_counts).tolist()
         }
         sizes = {f: np.count_nonzero(np.bincount(slots[rows])) for f, slots in self._slots.items()}
-        # From few categories to many, so that a broad effect is not put down to narrow groups.
+        # Ordered from few categories to many, so that a broad effect is not credited to small
+        # groups.
         self._sizes = {
             f: sizes[f] for f in sorted(sizes, key=sizes.__getitem__) if sizes[f] > SET_LIMITS[0]
         }
@@ -57,7 +59,7 @@ class CategoryEncoder:
 
     @cached_property
     def choices(self) -> list[tuple[int, ...]]:
-        """The features to encode, from none to all that have many categories."""
+        """The candidate sets of features to encode, from none to all with many categories."""
         by_limit = (
             tuple(f for f in self._sizes if self._sizes[f] > most) for most in SET_LIMITS[::-1]
         )
@@ -88,7 +90,10 @@ class CategoryEncoder:
     def _fit_imputer(
         self, table: TrainingRows, feature: int, fitted: np.ndarray, own: np.ndarray
     ) -> Forest | None:
-        """Learn statistics from one row of each category, if its other features foretell them."""
+        """Fit a forest that predicts an unseen category's statistics from the other features.
+
+        It learns from one row of each category. Return None if it predicts them poorly.
+        """
         slots, n_slots = self._slots[feature][fitted], table.category_counts[feature] + 1
         shuffled, picks = (
             np.random.default_rng(self.seed).permutation(len(fitted)),
@@ -124,7 +129,7 @@ class CategoryEncoder:
 
     @cached_property
     def _targets(self) -> np.ndarray:
-        """The targets, from their median and in units of their spread."""
+        """The targets, centred on their median and divided by their spread."""
         rows, targets = self.table.weighted, np.zeros(self.table.y.shape)
         with np.errstate(over="ignore"):
             targets[rows] = _each(
@@ -134,7 +139,7 @@ class CategoryEncoder:
 
     @cached_property
     def _residuals(self) -> np.ndarray:
-        """The targets, less what the other features explain, which would blur the statistics."""
+        """The targets minus the effects of other features, which would add noise to statistics."""
         table, rows, y = self.table, self.table.weighted, self._targets.copy()
         if len(self._sizes) == table.X.shape[1]:
             return y
@@ -146,14 +151,14 @@ class CategoryEncoder:
         others = replace(others, unused=(*table.unused, *self._sizes))
         explained, weights = self._fit_pilot(others, PILOT_DRAWS)[1], self._weights[rows]
         explained -= weights @ explained / weights.sum()
-        # Only as much is taken off as the rows bear out.
+        # The pilot's predictions are shrunk by their least-squares slope, in case they are noise.
         slopes = weights @ (explained * rest[rows]) / (weights @ explained**2).clip(1e-300)
         y[rows] -= slopes.clip(0, 1) * explained
         return y
 
     @cached_property
     def _weights(self) -> np.ndarray:
-        """Tempered, and 1 on average."""
+        """The row weights, capped by `tempered` and scaled to a mean of 1."""
         table, weights = self.table, np.zeros(len(self.table.y))
         rows = table.weighted
         weights[rows] = 1 if table.weights is None else tempered(table.weights[rows]) * len(rows)
@@ -172,7 +177,7 @@ class CategoryEncoder:
     def _cross_fit(
         self, feature: int, rows: np.ndarray, values: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Return each category's shrunken mean of some values, and each row's without its fold."""
+        """Return the shrunken mean of each category, and each row's out-of-fold mean."""
         slots, weights = self._slots[feature][rows], self._weights[rows]
         shape = (self.table.category_counts[feature] + 1, N_FOLDS)
         cells = slots * N_FOLDS + self._folds[rows]
@@ -187,7 +192,7 @@ class CategoryEncoder:
         for i, column in enumerate((values - weights @ values / weights.sum()).T):
             sums, other_sums = add_up(weights * column)
             within, between = _variances(counts, sums, weights @ column**2, len(rows))
-            # The best estimate of a category's mean adds so many rows at the overall mean.
+            # Empirical Bayes: each category is shrunk as if it had `prior` more rows at the mean.
             prior = np.clip(within / max(between, 1e-300), 1e-6, MOST_PRIOR_ROWS)
             step = max(RESOLUTION * np.sqrt(within), 1e-12)
             means[:, i] = (sums / (counts + prior) / step).round() * step

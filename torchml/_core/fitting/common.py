@@ -33,7 +33,7 @@ def draw_folds(table: TrainingRows, enough: int, random: np.random.Generator) ->
 def run_trials(
     encoder: CategoryEncoder, features: tuple[int, ...], fit: Fit, folds: Sequence[Fold]
 ) -> list[FoldTrial]:
-    """Fit without each fold. Its targets reach no statistic of the categories either."""
+    """Fit once without each fold. The fold is also left out of the category statistics."""
     tables = (encoder.encode(features, fold.fitted) for fold in folds)
     return [
         FoldTrial(fit(table, fold.fitted), table, fold)

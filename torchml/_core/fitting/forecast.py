@@ -1,4 +1,4 @@
-"""Fit a forecaster: forward folds choose the form of its trends, and how far to trust them."""
+"""Fit a forecaster, using forward folds to choose the form and the damping of its trends."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -25,24 +25,26 @@ from torchml._core.trees.training import TrainingRows
 from torchml._core.validation.folds import Fold, at_most
 from torchml._core.validation.selection import simplest_within_noise
 
-# A column names series if it leaves under the first share of the loss. Other sets of rows have a
-# drift of their own if that leaves under the second.
+# A column identifies series if grouping by it cuts the loss below SERIES_SHARE of what it was.
+# Another grouping gets its own trends if it cuts the loss below DRIFT_SHARE.
 SERIES_SHARE, DRIFT_SHARE = 0.85, 0.99
-DAMPINGS = (0.0, 0.5, 1.0)  # the share of a slope that goes on
+DAMPINGS = (0.0, 0.5, 1.0)  # the share of a slope that continues into the future
 SEASONS_SEEN = 1.5  # years
-HANDICAP = 1.02  # on the loss of a candidate that must win clearly
+HANDICAP = 1.02  # multiplies the loss of a candidate that must win clearly
 NODE_SIZES, SIZING_LEVELS, SIZING_ROWS = (LEAVES, 25, 100, 400), np.array([0.1, 0.5, 0.9]), 1000
-# Of a larger table, a uniform sample makes the choices and the backtest. The last fit has all rows.
+# For a larger table, the choices and the forward folds use a uniform sample. The final fit uses all
+# rows.
 TRIAL_ROWS, TRIAL_ROWS_PER_SERIES = 40_000, 100
-FEWEST_FOR_THREADS = 20_000  # rows; the trends of fewer are mostly Python
+# Rows; with fewer, fitting trends is mostly Python, so threads do not help.
+FEWEST_FOR_THREADS = 20_000
 HALF_LIFE = 0.7  # of a row's weight in the learner, as a share of the history
 
 
 class Fits(NamedTuple):
-    """Three ways to learn what a baseline leaves, from the cheapest to the best."""
+    """Three ways to fit the residuals of a baseline, from the cheapest to the most accurate."""
 
-    screen: Fit  # compares the forms
-    trial: Fit  # errs as the last will; it may be the same as the first
+    screen: Fit  # used to compare the forms
+    trial: Fit  # used to measure the errors that `final` will make; may be `screen`
     final: Fit
 
 
@@ -70,7 +72,7 @@ class _Origin:
 def fit_members(
     table: TrainingRows, rows: np.ndarray, folds: Sequence[Fold], backtest: Backtest, fits: Fits
 ) -> tuple[list[Member], np.ndarray]:
-    """Forecast a table's one output from its dated rows. Return the backtest's quantiles too."""
+    """Fit the forecaster of a table with one output. Also return its held-out quantiles."""
     timeline = table.timeline
     assert timeline is not None
     key = _find_series(dated := table.take(rows), timeline)
@@ -101,8 +103,9 @@ def fit_members(
         found = forecast(forms, fits.screen, origins)[:, is_known] / sizes[:, None]
         return row_losses(judges.y[:, 0] / sizes, found, FORWARD_LEVELS)
 
-    # In a short history the seasons must earn their place, or a shift would be expected each year.
-    # In a longer one they stay unless they do harm, since the folds may have missed the busy one.
+    # With a short history, seasonality is used only if it clearly helps, or a one-off shift would
+    # be expected every year. With a longer one it stays unless it clearly hurts, since the folds
+    # may have missed the busy season.
     if whole.has_seasons:
         plain = [
             replace(o, detrender=o.detrender.without_seasons()) if o.detrender.has_seasons else o
@@ -110,20 +113,21 @@ def fit_members(
         ]
         both = np.array([losses([whole.usual_form], own)[1] for own in (plain, origins)])
         if whole.span > SEASONS_SEEN * YEAR:
-            # The first fold may have seen too little of a second year to speak for the whole.
+            # Later folds weigh more, since the first may have seen little of a second year.
             latest = replace(judges, weights=judges.weights * RECENCY**judges.folds)
             is_plain = simplest_within_noise(both[::-1] * [[1], [HANDICAP]], latest) == 1
         else:
             is_plain = simplest_within_noise(both * [[1], [HANDICAP]], judges) == 0
         if is_plain:
             whole, origins = whole.without_seasons(), plain
-    # A second form gains about 1%, which is worth its cost only where the trials are paid for.
+    # Averaging two forms gains about 1%, so it is tried only if the screening fits can be reused.
     counts = (1, 2) if fits.trial is fits.screen else (1,)
     options = [forms for n in counts for forms in combinations(whole.forms, n)]
     tried = np.array([losses(forms, origins) for forms in options])
     best = simplest_within_noise(np.concatenate(tried), judges, n_errors=0) // len(DAMPINGS)
     forms, damping = options[best], simplest_within_noise(tried[best], judges)
-    # A shift in the last fold costs every candidate alike, and only a level can follow it.
+    # Trends are dropped only if they clearly lose. A shift in the last fold hurts all candidates
+    # equally, yet only a model with a fitted level can follow it.
     both = np.array([tried[best, damping], losses(["none"], origins)[0] * HANDICAP])
     forms = ("none",) if simplest_within_noise(both, judges) else forms
     if len(kept) < len(rows):
@@ -138,13 +142,13 @@ def _among(rows: np.ndarray, kept: np.ndarray) -> np.ndarray:
 
 
 def _free_features(table: TrainingRows, timeline: Timeline) -> list[int]:
-    """List the features that may set rows apart. A trend must not switch along a constraint."""
+    """List the features that may identify series. Constrained ones must not select a trend."""
     clocks = timeline.clocks(table.X, table.category_counts == 0)
     return np.setdiff1d(np.flatnonzero(table.directions == 0), [*clocks, *table.unused]).tolist()
 
 
 def _find_series(table: TrainingRows, timeline: Timeline) -> tuple[int, ...]:
-    """Return the features that name a row's series."""
+    """Return the features that identify a row's series."""
     columns = [f for f in _free_features(table, timeline) if f not in timeline.calendar]
     y, search = table.y[:, 0], SeriesSearch(table, timeline.times(table.X), columns)
     with np.errstate(over="ignore"):  # like a logarithm, so that small series count too
@@ -161,7 +165,7 @@ def _find_series(table: TrainingRows, timeline: Timeline) -> tuple[int, ...]:
 def _with_drifting_sets(
     table: TrainingRows, timeline: Timeline, key: tuple[int, ...]
 ) -> list[tuple[int, ...]]:
-    """Return the keys for a `Detrender`: that of the series, and perhaps one of other sets."""
+    """Return the keys for a `Detrender`: the series' key, and perhaps a second grouping."""
     detrender, free = Detrender(table, timeline, [key]), _free_features(table, timeline)
     search = SeriesSearch(table, timeline.times(table.X), sorted({*free, *key}))
     unexplained = detrender.fit(detrender.usual_form).unexplained
@@ -176,14 +180,14 @@ def _fit(detrender: Detrender, form: Form, fit: Fit, damping: float = 1.0) -> Me
     learner = fit(replace(table, y=rest[:, None], weights=weights), np.arange(len(rest)))
     trends = [own._replace(lines=own.lines * [1, damping]) for own in baseline.trends]
     baseline = replace(baseline, trends=trends)
-    if not isinstance(learner, Forest):  # the others size their own nodes
+    if not isinstance(learner, Forest):  # other learners choose their own node sizes
         return Member(baseline, learner)
     return Member(baseline, learner.without_out_of_bag(), _node_size(learner, rest))
 
 
 @np.errstate(all="ignore")
 def _node_size(forest: Forest, y: np.ndarray) -> int:
-    """Return the size with the least loss out of bag. Often, little but noise is left to learn."""
+    """Return the node size with the least out-of-bag loss, as residuals are often mostly noise."""
     if not len(forest.trees.out_of_bag):
         return LEAVES
     rows = at_most(np.arange(len(y)), SIZING_ROWS, np.random.default_rng(0))

@@ -1,4 +1,4 @@
-"""Fit a forest: plainly, or with node sizes and quantiles that held-out rows choose."""
+"""Fit a forest, either as specified or with node sizes and quantiles tuned on held-out rows."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -34,7 +34,7 @@ from torchml._core.validation.quantiles import QuantileSearch, by_simplicity
 from torchml._core.validation.selection import simplest_within_noise
 from torchml._core.validation.trials import HeldOut, OtherRowsTrial, OutOfBagTrial, Trial
 
-AUTO_LEAF = 2  # rows; larger nodes then stand in for the leaves, as held-out loss decides
+AUTO_LEAF = 2  # rows; held-out loss may then choose larger nodes to predict from
 LADDERS = ((-10, -40, -160, -640, -2560), (15, 60, 250, 1000, 4000))
 MEAN_SIZES = by_simplicity((LEAVES, *LADDERS[0], ALL_ROWS), spare_leaves=True)
 
@@ -74,7 +74,7 @@ class ForestPlan:
         return constrain(forest, bagged, table, rows, plain_level(self.levels), self.seed)
 
     def grow_group(self, tune: bool, indices: range, table: TrainingRows) -> Bagged:
-        """Grow trees that will join those of other samples, and so lose their out-of-bag rows."""
+        """Grow trees to be merged with those of other samples, dropping their out-of-bag rows."""
         forest = self.grow(indices, table, table.weighted)
         trees = forest.without_out_of_bag().trees
         if not (tune and len(forest.trees.out_of_bag)):
@@ -95,13 +95,13 @@ class ForestPlan:
 
     @property
     def leaves_rows_out(self) -> bool:
-        """Whether most rows are out of bag in enough trees to be judged there."""
+        """Whether most rows are out of bag in enough trees to evaluate the forest on them."""
         return self.draws is not None and self.draws < 2
 
 
 class FittedForest(NamedTuple):
     prepared: Prepared
-    node_size: int  # that the plain prediction comes from
+    node_size: int  # the size of the nodes that the plain prediction comes from
     positions: np.ndarray | None  # of its rows in the whole table, if it grew on other samples
 
 
@@ -128,7 +128,7 @@ def fit_forest(
     earlier: Predictor[Forest] | None = None,
     samples: Samples | None = None,
 ) -> FittedForest:
-    """If there are other samples, the trees grow on those, and the table only judges them."""
+    """Grow and calibrate a forest. With `samples`, trees grow on those and `table` is held out."""
     table = replace(with_equal_outputs(table) if tune else table, y=table.y.copy())
     encoder, random = CategoryEncoder(table, plan.seed), np.random.default_rng(plan.seed)
     if earlier is not None:
@@ -173,7 +173,7 @@ def fit_forest(
 
 
 def _judging_rows(table: TrainingRows, level: float | None) -> int:
-    """Return how many rows choose the node sizes: more if a far level is the main use."""
+    """Return how many rows choose the node sizes. An extreme trained level needs more."""
     if min(level or 0.5, 1 - (level or 0.5)) < 0.1:
         return MOST_HELD_OUT
     return min(max(len(table.weighted) // 3, ENOUGH_ROWS), JUDGING_ROWS)

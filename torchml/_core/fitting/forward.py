@@ -30,7 +30,8 @@ class Prepared(NamedTuple):
 def with_refits(predictor: Predictor[Any], table: TrainingRows, run: RunTrials) -> Prepared:
     """Let the same learner predict later rows, and measure its errors on forward folds.
 
-    One that tuned itself reads them as of a typical recent time, and a plain one as they are.
+    A tuned learner predicts them as if they had a typical recent time. An untuned one takes their
+    features unchanged.
     """
     is_tuned, timeline = predictor.calibration is not None, table.timeline
 
@@ -98,7 +99,7 @@ def _prepare(
     table: TrainingRows,
     measure: Callable[[Outlook, History, list[Fold]], Prepared],
 ) -> Prepared:
-    # Nothing may switch along a constrained feature, as the future would along the time.
+    # Switching to an outlook at the end of training would break a constraint on the time column.
     if (timeline := table.timeline) is None or table.directions[timeline.feature]:
         return Prepared(predictor, None)
     history = History(
@@ -111,7 +112,10 @@ def _prepare(
 
 @np.errstate(all="ignore")
 def _typical_time(learner: Any, table: TrainingRows, rows: np.ndarray, clocks: np.ndarray) -> AsOf:
-    """Of recent rows in order of time, take the clocks that suit them all best."""
+    """Choose the recent values of the time features that best predict all the recent rows.
+
+    `rows` are the recent rows, in order of time.
+    """
     picks = rows[np.unique(np.linspace(0, len(rows) - 1, MOST_RECENT_TIMES).astype(int))][::-1]
     judges = at_most(rows, RECENT_ROWS, np.random.default_rng(0))
     X = np.tile(table.X[judges], (len(picks), 1, 1)).astype(np.float64)

@@ -12,7 +12,7 @@ from torchml._core.trees.forest import Forest
 from torchml._core.trees.presort import tame_weights
 from torchml._core.trees.training import TrainingRows
 
-# Grows some trees on a table, and gives them the gains that their importances should come from.
+# Grows some trees on a table, and sets the gains that feature importances are computed from.
 Grow = Callable[[range, TrainingRows], Bagged]
 
 
@@ -30,8 +30,8 @@ def grow_in_groups(
 ) -> tuple[Forest, np.ndarray]:
     """Return the forest, and the positions of its rows in the whole table.
 
-    The trees take turns among the samples. The forest lists its rows sample by sample, so the
-    earlier trees of a warm start still point to the right ones.
+    The trees are assigned to the samples in rotation. The forest lists its rows sample by sample,
+    so the earlier trees of a warm start still point to the right rows.
     """
     numbers = range(min(samples.count, indices.stop))
     job = partial(_grow_group, grow, indices, samples.count)

@@ -22,7 +22,7 @@ from torchml._core.trees.monotonic import (
 from torchml._core.trees.training import TrainingRows
 from torchml._core.validation.folds import at_most
 
-# Large nodes come first. They are quicker to search, and the rest are tried only while they gain.
+# Large nodes come first because they are quicker. The search stops when a size is no better.
 INDEX_SIZES = (-2560, -640, -160, -40, -10, LEAVES)
 JUDGING_ROWS = 4000
 
@@ -35,12 +35,13 @@ def constrain(
     level: float | None,
     seed: int,
 ) -> MonotonicForest:
-    """Fit curves and ranks to the rows that a forest was grown on, each seen out of bag.
+    """Fit the quantile curves and ranks from out-of-bag predictions of the training rows.
 
-    `bagged` is the forest itself, or one like it if its own trees leave too few rows out.
+    `bagged` is the forest itself, or a bootstrapped one if the forest has too few out-of-bag rows.
     """
     random, nodes = np.random.default_rng([seed, 2**33]), forest.trees.nodes
-    # Each tree follows a side as often as its rows did, so the trees together stand for all rows.
+    # Each constrained split is fixed to one side, drawn in proportion to its rows, so that the
+    # trees together represent all rows.
     splits = np.flatnonzero(is_constrained(nodes, table.directions))
     goes_left = random.random(len(splits)) * nodes.size[splits] < nodes.size[splits + 1]
     outputs, (ranks, lines) = [], np.zeros((2, *forest.y.shape), np.int32)
@@ -108,7 +109,7 @@ def _filled(index: Index, table: TrainingRows, rows: np.ndarray, found: np.ndarr
 
 
 def _out_of_bag_fixed(forest: Forest, table: TrainingRows, goes_left: np.ndarray) -> np.ndarray:
-    """List the leaves that out-of-bag rows reach past the fixed splits, as `Bagged` lists them."""
+    """List the out-of-bag leaves with the constrained splits fixed, in the layout of `Bagged`."""
     nodes = with_fixed_splits(forest.trees.nodes, table.directions, goes_left)
     absent = (np.flatnonzero(own >= 0).astype(np.int32) for own in forest.out_of_bag_leaves().T)
     return np.concatenate(

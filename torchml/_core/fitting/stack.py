@@ -42,8 +42,9 @@ def fit_stacks(
     encoded = encoder.encode(features, rows)
     folds = cross_folds(table, rows, plan.schedule.rows_boosted, random)
     run = partial(run_trials, encoder, features, light)
-    # A held-out row's target would reach the trees through the statistics of its category. So one
-    # fold is kept out of those, if it has rows enough to calibrate on. If not, it takes more fits.
+    # A held-out row's target would leak into the trees through the statistics of its category. So
+    # one fold is left out of the statistics, if it is large enough to calibrate on. Otherwise
+    # separate fits are needed.
     if not features:
         stacks, trials = stacker.cross_fit(table, rows, folds)
     elif folds and len(folds[0].held_out) >= TRIAL_ROWS:
@@ -62,7 +63,7 @@ def fit_stacks(
 
 
 def _unit_feature(table: TrainingRows) -> int | None:
-    """Return the column of IDs in which new rows are likeliest to be new, unless clusters say."""
+    """Return the ID column most likely to have unseen values; None if clusters were given."""
     most = table.category_counts.max()
     has_ids = most > FEW_CATEGORIES and not _has_ample_categories(table)
     return int(table.category_counts.argmax()) if has_ids and table.clusters is None else None

@@ -36,8 +36,9 @@ from torchml._core.validation.trials import FoldTrial, HeldOut
 
 ENOUGH_HELD_OUT = 3000  # rows
 TAIL_SIZES = (40, 150, 600)
-MOST_WILD_TOGETHER = 7  # in one small leaf, by chance
-# The folds may lack such a leaf that the whole table has, so small leaves must win by this factor.
+MOST_WILD_TOGETHER = 7  # the most outliers that one small leaf is expected to hold by chance
+# A leaf of outliers may form in the final fit but in no fold, so small leaves must win by this
+# factor.
 SMALL_LEAF_RISK = 1.01
 FOLD_SEED = 0  # fixed, so that the tree is repeatable without a seed
 
@@ -46,13 +47,13 @@ RulesFor = Callable[[SortedRows], Rules]
 
 
 def least_leaf(levels: tuple[float, ...] | None, n_extreme: int = 1) -> int:
-    """Return the fewest rows in which no quantile at these levels rests on so many extreme ones."""
+    """Return the smallest leaf whose quantiles at these levels ignore `n_extreme` outliers."""
     tail = min(min(q, 1 - q) for q in levels or [0.5])
     return math.ceil(min((n_extreme + 0.5) / tail, 2**29) - 1e-9)
 
 
 def fit_plain_tree(table: TrainingRows, rules_for: RulesFor, seed: int) -> Prepared:
-    """Grow the textbook tree. Only clusters and times make it hold out rows, for its intervals."""
+    """Grow an untuned tree. Rows are held out only for intervals under clusters or a time."""
 
     def run(folds: list[Fold]) -> list[FoldTrial]:
         return [FoldTrial(_fit(rules_for, seed, table, fold.fitted), table, fold) for fold in folds]
@@ -82,7 +83,7 @@ def _plain_predictor(
 def fit_tuned_tree(
     table: TrainingRows, rules_for: RulesFor, levels: tuple[float, ...] | None, seed: int
 ) -> Prepared:
-    """Grow a deep tree, and prune it as far as trees grown without a fold show to be best."""
+    """Grow a deep tree, and prune it by the cost per split that cross-validation chooses."""
     table, random = with_equal_outputs(table), np.random.default_rng(FOLD_SEED)
     folds = draw_folds(table, ENOUGH_HELD_OUT, random)
     if not folds:
@@ -131,10 +132,10 @@ class _Option(NamedTuple):
 def _leaf_rules(
     table: TrainingRows, rules_for: RulesFor, levels: tuple[float, ...] | None
 ) -> list[RulesFor]:
-    """Return the rules to try: first, if there are wild targets, those for leaves that resist them.
+    """Return the rules to try. If there are outliers, rules with larger leaves come first.
 
-    A few wild targets that lie together by chance set the quantile of a small leaf, and its gain
-    is so large that no cost prunes it.
+    A few outliers that lie together by chance set the quantile of a small leaf. The gain of that
+    leaf is so large that pruning never removes it.
     """
     n_wild = max(map(count_wild, table.y[table.weighted].T))
     if n_wild < 2:
@@ -169,7 +170,7 @@ def _judges(table: TrainingRows, trials: Sequence[FoldTrial]) -> HeldOut:
 
 
 def _copy_of_sorted(table: TrainingRows) -> SortedRows:
-    """Growing uses a presort up, and the forward folds that follow need it."""
+    """Copy the presort, since growing a tree overwrites it and the forward folds need it."""
     return table.sorted.resample(np.ones(len(table.y), np.int32))
 
 
