@@ -1,1 +1,1 @@
-"""Rows that are later than all training rows: their forecasts, and the errors that those make."""
+"""Forecasts for rows later than all training rows, and the calibration of those forecasts."""

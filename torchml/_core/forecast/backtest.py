@@ -13,7 +13,8 @@ from torchml._core.trees.training import renumbered
 from torchml._core.validation.folds import Fold
 
 N_PERIODS = 9
-# A plain model is fitted only once otherwise, so its folds take only this share of a large table.
+# An untuned model is otherwise fitted only once, so each fold fits at most this share of a large
+# table.
 PLAIN_SHARE, PLAIN_ROWS = 0.35, 2000
 
 
@@ -24,7 +25,7 @@ class Backtest:
     rows: np.ndarray
     y: np.ndarray  # (rows, outputs)
     times: np.ndarray
-    horizons: np.ndarray  # from the end of each row's fold, in spans of the whole table
+    horizons: np.ndarray  # time since the end of the fold's fitted rows, in training spans
     folds: np.ndarray
     weights: np.ndarray
     units: np.ndarray | None  # the user's clusters
@@ -39,7 +40,7 @@ class Backtest:
 
     @cached_property
     def clusters(self) -> np.ndarray:
-        """A few periods. Rows close in time err together, so a period counts as one draw."""
+        """Group the rows into a few periods, since rows close in time have correlated errors."""
         return np.sort(self.times).searchsorted(self.times) * N_PERIODS // len(self.times)
 
 
@@ -66,7 +67,7 @@ class History:
         return span_of(self.times[self.dated])
 
     def folds(self, is_plain: bool, least_rows: int = PLAIN_ROWS) -> list[Fold]:
-        """Return no folds if the rows have fewer than three times."""
+        """Return the forward folds, or none if the rows have fewer than three distinct times."""
         most = max(int(PLAIN_SHARE * len(self.dated)), least_rows) if is_plain else None
         return forward_folds(self.times, self.dated, self.clusters, most)
 

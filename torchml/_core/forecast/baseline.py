@@ -1,4 +1,4 @@
-"""What trees cannot carry into the future: the size, the level and the trend of each series."""
+"""The scale, level and trend of each series, which trees cannot extrapolate."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ class Trends(NamedTuple):
     """A straight line for each series, from the end of the training rows on."""
 
     series: Series
-    lines: np.ndarray  # (series, 2): the level, and the slope for each span of time
+    lines: np.ndarray  # (series, 2): the level, and the slope per training span
 
     def at(self, numbers: np.ndarray, horizons: np.ndarray) -> np.ndarray:
         level, slope = self.lines[numbers].T
@@ -30,10 +30,10 @@ class Trends(NamedTuple):
 
 
 class LinearTerms(NamedTuple):
-    """A weighted sum of some features, which lets a lagged target leave its training range."""
+    """A weighted sum of features, which can extrapolate a feature such as a lagged target."""
 
     features: np.ndarray
-    # (4, features): the limits that a value is clipped to, what fills a gap, and the coefficient
+    # (4, features): the low and high clipping limits, the fill for missing values, the coefficient
     terms: np.ndarray
 
     def at(self, X: np.ndarray) -> np.ndarray:
@@ -53,10 +53,10 @@ NO_TERMS = LinearTerms(np.empty(0, np.int64), np.empty((4, 0)))
 
 @dataclass(frozen=True, eq=False)
 class Baseline:
-    """Turns what a learner predicts into targets.
+    """Converts a learner's prediction back to the scale of the target.
 
-    With u that prediction plus the trends, a target is `linear + size * u`, or else
-    `size * exp(u) - offset`.
+    Let u be that prediction plus the trends. The target is `linear + size * u`, or `size * exp(u) -
+    offset` if the trends are multiplicative.
     """
 
     trends: list[Trends]  # of the series, and then of any other sets of rows that drift apart

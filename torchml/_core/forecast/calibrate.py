@@ -1,4 +1,4 @@
-"""Start an outlook, from the errors on forward folds or from trust in the model."""
+"""Create an outlook, from the errors on forward folds or from the model's own calibration."""
 
 from dataclasses import replace
 
@@ -15,33 +15,34 @@ from torchml._core.validation.folds import at_most
 from torchml._core.validation.ranks import effective_count
 from torchml._core.validation.selection import simplest_within_noise
 
-# An update makes good a miss over this share of the training rows, within these limits.
+# Updates correct a coverage error over this share of the training rows, within these limits.
 MEMORY_SHARE, LEAST_MEMORY, MOST_MEMORY = 0.015, 80, 1000
 LEAST_SLOPES = (1e-6, 0.3, 1.0)  # in typical errors
 FINAL_SHARE = 0.5  # a fold's slope is at least this share of the final model's for the same row
 GROWTHS = np.array([0, 10, 50, 250, 2000])
 JUDGED_LEVELS, JUDGING_ROWS = np.array([0.1, 0.9]), 1500
-# A drift is expected to last if the folds agree on it to so many standard errors.
+# A drift is expected to last if it is about this many standard errors from zero across the folds.
 SURE_ERRORS = 16
-# In the size of errors, each fold counts so many times as much as the one before it.
+# In estimating the size of errors, each fold weighs RECENCY times as much as the one before it.
 RECENCY, FEW_ROWS = 4.0, 30
-SIZE_LEVEL, LEAST_SIZE = 0.75, 0.1  # a level that one bad day does not reach
-# A new drift lies √((k + 1) / (k - 1)) times as far from the middle of k as those do. A model
-# without trends needs no such room: it mostly lags, so mirroring its drifts already gives it more.
+SIZE_LEVEL, LEAST_SIZE = 0.75, 0.1  # a quantile low enough that one bad day does not move it
+# A new drift lies √((k + 1) / (k - 1)) times as far from the mean of k drifts as they do, which is
+# √2 for three folds. A model without trends needs no such factor: it mostly lags in one direction,
+# so mirroring its drifts already widens its intervals more.
 TREND_CAUTION = 2**0.5
 
 
 def trusting_outlook(
     deviations: np.ndarray, support: Support, reach: Reach, is_rigid: bool, ranks: np.ndarray
 ) -> Outlook:
-    """Start from a model's own calibration. `deviations` (rows, outputs) size its errors."""
+    """Start from a model's own calibration. `deviations` (rows, outputs) set the error scale."""
     least_slope = np.array([typical_size(own) for own in deviations.T]) * (1 if is_rigid else 0.01)
     tracker, growth = Tracker.trusting(ranks, 2.0 * LEAST_MEMORY), np.zeros(len(least_slope))
     return Outlook(None, 0.0, 1.0, False, reach, is_rigid, least_slope, growth, support, tracker)
 
 
 def unmeasured_outlook(history: History, reach: Reach, is_rigid: bool) -> Outlook:
-    """Start the outlook of dated training rows. Without forward folds, it stays so."""
+    """Create the outlook of dated training rows, before any forward fold has calibrated it."""
     y = history.y[history.weighted]
     evenly = y[np.arange(WINDOW) * len(y) // WINDOW]
     deviations, ranks = evenly / 2 - np.median(evenly / 2, axis=0), evenly.argsort(0).argsort(0)
@@ -60,10 +61,10 @@ def unmeasured_outlook(history: History, reach: Reach, is_rigid: bool) -> Outloo
 def measured(
     outlook: Outlook, backtest: Backtest, table: np.ndarray, final: np.ndarray, has_trends: bool
 ) -> Outlook:
-    """Calibrate an outlook on a backtest, whose rows had the quantiles of `table` in their folds.
+    """Calibrate an outlook on forward folds. `table` holds the held-out rows' quantiles.
 
-    `final` has the same rows' quantiles in the final model. Errors are about to be scaled by its
-    spreads, so a fold that saw almost no spread must not make them look huge.
+    `final` holds the same rows' quantiles from the final model. Errors will later be scaled by that
+    model's spreads, so a fold that predicted almost no spread must not make them look huge.
     """
     own = FINAL_SHARE * spreads_of(FORWARD_LEVELS, final) * (not outlook.is_rigid)
 
@@ -90,7 +91,7 @@ def measured(
 
 
 def _choose_slope(judges: Backtest, ladder: Ladder, support: Support) -> np.ndarray:
-    """Return for each output the least slope with which quantiles have the least loss."""
+    """Return for each output the minimum ladder slope that gives the lowest pinball loss."""
     y, medians = judges.y, ladder.table[..., len(ladder.rungs) // 2]
     error = 2 * np.array([min(typical_size(own), 1e300) for own in (y / 2 - medians / 2).T])
     slopes = np.outer(LEAST_SLOPES, error)
@@ -108,9 +109,9 @@ def _choose_slope(judges: Backtest, ladder: Ladder, support: Support) -> np.ndar
 
 
 def _choose_growth(judges: Backtest, positions: np.ndarray) -> float:
-    """Return the growth under which errors are likeliest, were they Laplace's.
+    """Return the growth of errors with the horizon that has the best Laplace likelihood.
 
-    Unlike a loss, a likelihood sees that a few errors near the origin are far smaller.
+    Unlike a loss, a likelihood notices when a few errors at short horizons are far smaller.
     """
     stretches = np.sqrt(1 + np.outer(GROWTHS, judges.horizons))
     sizes = np.abs(clip_wild(positions)) / stretches
@@ -122,8 +123,9 @@ def _choose_growth(judges: Backtest, positions: np.ndarray) -> float:
 def _hedged(positions: np.ndarray, backtest: Backtest, caution: float) -> np.ndarray:
     """Count each row twice: as it was, and as if its fold had drifted the other way.
 
-    A few folds say how far targets drift, but not which way they will next. Only a drift on which
-    they agree closely is expected to last. The size of errors does last, so the latest sets it.
+    A few folds show how far targets drift, but not in which direction they will drift next. Only a
+    drift on which the folds agree closely is expected to last. The size of the errors does last, so
+    the latest folds weigh most in it.
     """
     folds = np.unique(backtest.folds, return_inverse=True)[1]
     drifts = np.array([np.median(positions[folds == i], axis=0) for i in range(folds.max() + 1)])

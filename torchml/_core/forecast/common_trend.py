@@ -1,4 +1,4 @@
-"""The trend of a typical series, which later rows of a series without a past follow."""
+"""The trend of a typical series, used for later rows of series that `fit` did not see."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,13 +17,14 @@ STEEPEST_RATE = 100  # for each span of time, which keeps its exponential finite
 
 @dataclass(frozen=True, eq=False)
 class CommonTrend:
-    """In h spans of time, a value v becomes (v + offset) exp(rate h) - offset + slope h.
+    """After h training spans, a value v becomes (v + offset) exp(rate h) - offset + slope h.
 
-    Such a row is first predicted like any row with an unseen category, which is to say as of the
-    end of training. This carries that prediction forward.
+    A row of a new series is first predicted like any row with an unseen category, so as of the end
+    of training. This trend then carries that prediction forward.
     """
 
-    terms: np.ndarray  # (4, outputs, 1): offset, rate, slope, and a floor of zero for amounts
+    # (4, outputs, 1): offset, rate, slope, and a floor (0 if y is never negative).
+    terms: np.ndarray
 
     @classmethod
     def of(cls, baselines: Sequence[Baseline], y: np.ndarray) -> "CommonTrend":

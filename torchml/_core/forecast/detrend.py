@@ -1,4 +1,4 @@
-"""Fit a baseline. Trends and the effects of features are told apart by fitting each in turn."""
+"""Fit a baseline, separating trends from the effects of features by backfitting."""
 
 from dataclasses import replace
 from functools import cached_property, partial
@@ -19,7 +19,7 @@ from torchml._core.trees.rules import Rules
 from torchml._core.trees.training import TrainingRows
 from torchml._core.validation.folds import at_most
 
-# There are no trends; or they add to the target, multiply it, or add to what a linear model leaves.
+# How trends enter: not at all, added to the target, multiplying it, or added to a linear model.
 Form = Literal["none", "additive", "multiplicative", "linear"]
 
 N_ROUNDS = 3
@@ -30,8 +30,8 @@ MOST_TERMS, TERM_PENALTY = 64, 1e-3
 
 class Detrended(NamedTuple):
     baseline: Baseline
-    rest: np.ndarray  # of each row's target, for a learner to fit
-    unexplained: np.ndarray  # what a small forest leaves of that
+    rest: np.ndarray  # each row's detrended target, for a learner to fit
+    unexplained: np.ndarray  # the residuals of a small forest fitted to `rest`
 
 
 class Detrender:
@@ -40,7 +40,7 @@ class Detrender:
     def __init__(
         self, table: TrainingRows, timeline: Timeline, keys: list[tuple[int, ...]]
     ) -> None:
-        """The first key names the series; any other, sets of rows that drift apart."""
+        """The first key identifies the series. A second groups rows that have their own drift."""
         clocks, times = (
             timeline.clocks(table.X, table.category_counts == 0),
             timeline.times(table.X),
@@ -61,7 +61,7 @@ class Detrender:
         return not set(self.timeline.days_of_year) <= set(self.table.unused)
 
     def on(self, table: TrainingRows) -> "Detrender":
-        """Return one with the same keys and features, for more rows of the same table."""
+        """Return a detrender with the same keys and features, for more rows of the table."""
         return Detrender(replace(table, unused=self.table.unused), self.timeline, self.keys)
 
     def without_seasons(self) -> "Detrender":
@@ -76,7 +76,7 @@ class Detrender:
 
     @cached_property
     def forms(self) -> list[Form]:
-        """Those with trends that are worth a try."""
+        """The forms of trend that are worth trying on this table."""
         is_worth: dict[Form, bool] = {
             "additive": True,
             "multiplicative": self.is_amount,
@@ -108,12 +108,12 @@ class Detrender:
             u = (y / sizes[own]).clip(-1e100, 1e100)
         centres, tame = self._tame(u)
         terms = self._terms[1] - self._means(self._terms[1])
-        # A straight line must not take the credit for the seasons, or for a feature that drifts.
+        # Seasons and features are regressed out first, or the line would absorb their effects.
         known = terms[:, 1:] @ _regress(terms, tame - self._means(tame), self.weights)[1:]
         fitted = self.common.line(tame - known)
         fitted += self.panels[0].line(tame - known - fitted)
         for _ in range(N_ROUNDS):
-            # A late shift or a short season looks wild too, so only the wildest are clipped.
+            # A late shift or a short season also looks like outliers, so only extremes are clipped.
             apart = clip_far(u - centres[own] - fitted)
             rest = fitted + apart - self._explained(apart)
             fitted, lines = self._smooth(rest)
@@ -125,7 +125,7 @@ class Detrender:
     @cached_property
     @np.errstate(all="ignore")
     def _linear_terms(self) -> tuple[LinearTerms, float]:
-        """The linear model within series, and the share that it leaves of what time does."""
+        """The linear model within series, and its error relative to using time and seasons only."""
         (features, terms), X = self._terms, self.table.X
         sizes = self.sizes[self.numbers[0]]
         u = self._tame((self.y / sizes).clip(-1e100, 1e100))[1]
@@ -146,7 +146,7 @@ class Detrender:
 
     @cached_property
     def _terms(self) -> tuple[np.ndarray, np.ndarray]:
-        """Some ordered features; and standardised terms: the time, the seasons, then those."""
+        """The chosen numeric features, and a design matrix of time, seasons and those features."""
         table, timeline = self.table, self.timeline
         is_used = table.category_counts == 0
         is_used[[timeline.feature, *timeline.instants, *timeline.calendar]] = False
@@ -160,11 +160,11 @@ class Detrender:
         days = table.X[:, [day for day in timeline.days_of_year if day not in table.unused]]
         angles = np.hstack([days, 2 * days]) * (2 * np.pi / 366)
         seasons = np.nan_to_num(np.hstack([np.sin(angles), np.cos(angles)]))
-        # On this scale, the time is all but free of the penalty.
+        # The time is scaled up so that the ridge penalty hardly affects it.
         return features[kept], np.column_stack([100 * self.times, seasons, values[:, kept]])
 
     def _smooth(self, values: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
-        """Follow what all rows share, then what is left to each series, then to the other sets."""
+        """Smooth the trend common to all rows, then each series' own, then any other groups'."""
         fitted, *shared = self.common.smooth(values - self._means(values))
         lines = []
         for i, panel in enumerate(self.panels):
@@ -178,7 +178,7 @@ class Detrender:
         return fitted, lines
 
     def _explained(self, values: np.ndarray) -> np.ndarray:
-        """Return what a small forest, which cannot tell the time, predicts out of bag."""
+        """Return the out-of-bag predictions of a small forest that sees no time features."""
         table = replace(self.table, y=values[:, None], weights=None, clusters=None, n_threads=1)
         drawable = at_most(np.arange(len(values)), PILOT_ROWS, np.random.default_rng(0))
         table, rows = table.take(drawable), np.arange(len(drawable))
@@ -206,7 +206,7 @@ class Detrender:
         return values[np.lexsort((values, own))][counts.cumsum() - counts // 2 - 1]
 
     def _tame(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the median of each series, and the rows' distances from it, wild ones drawn in."""
+        """Return each series' median, and the rows' deviations from it with outliers clipped."""
         centres = self._medians(u)
         return centres, clip_wild(u - centres[self.numbers[0]])
 
@@ -218,7 +218,7 @@ class Detrender:
         usual = self._medians(distances)
         distances = np.where(usual[own] > 0, np.minimum(distances, 10 * usual[own]), distances)
         sizes = np.bincount(own, distances / counts[own])
-        # A series of few rows may look steadier than it is, so it leans on the others.
+        # A short series may look steadier than it is, so its size is shrunk towards the others'.
         scales = np.abs(centres / 2) + sizes
         ratio = np.median(sizes[sizes > 0] / scales[sizes > 0]) if sizes.any() else 1
         sizes += (ratio * scales - sizes) * (2 / (counts + 1))

@@ -15,7 +15,7 @@ from torchml._core.threads import map_blocks
 
 
 class AsOf(NamedTuple):
-    """A tree reads a later row as if its clocks showed a typical recent time."""
+    """Replaces the time features of later rows with those of a typical recent time."""
 
     features: np.ndarray
     values: np.ndarray
@@ -32,7 +32,7 @@ class AsOf(NamedTuple):
 
 
 class Member(NamedTuple):
-    """A baseline, and a learner of what it leaves, which cannot tell the time."""
+    """A baseline, and a learner that is fitted to its residuals without the time features."""
 
     baseline: Baseline
     learner: Learner
@@ -51,7 +51,7 @@ class Forecaster:
     members: list[list[Member]]
 
     def knows(self, X: np.ndarray) -> np.ndarray:
-        """Mark the rows whose series have a past."""
+        """Mark the rows whose series was seen in training."""
         series = (members[0].baseline.trends[0].series for members in self.members)
         return np.all([own.find(X) >= 0 for own in series], axis=0)
 

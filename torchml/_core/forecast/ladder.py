@@ -1,4 +1,4 @@
-"""A row's quantiles at a few levels, as a scale on which its errors compare with other rows'."""
+"""A row's quantiles at a few levels, used as a scale that makes errors comparable across rows."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -24,15 +24,16 @@ def table_of_bounds(bounds: Callable[[float, float], Any], levels: np.ndarray) -
 
 
 def spreads_of(levels: np.ndarray, table: np.ndarray) -> np.ndarray:
-    """Return the deviations (rows, outputs, 1) of normal laws with the same outer quantiles."""
+    """Return the standard deviations (rows, outputs, 1) of normals with these outer quantiles."""
     width = 2 * ndtri(levels[-1])
     return table[..., -1:] / width - table[..., :1] / width
 
 
 class Ladder(NamedTuple):
-    """Maps positions to values. At the normal score of a level stands the quantile at that level.
+    """Maps a position, which is like a z-score, to a value of the target.
 
-    Between those rungs the values are interpolated, and beyond the last they go on at `slope`.
+    The rungs are the normal scores of the levels, and each maps to its level's quantile. Values are
+    interpolated between the rungs, and extrapolated at `slope` beyond them.
     """
 
     rungs: np.ndarray
@@ -60,15 +61,16 @@ class Ladder(NamedTuple):
         return np.minimum(np.maximum(found + (positions - inside) * self.slope, -LARGEST), LARGEST)
 
     def positions(self, least: np.ndarray, most: np.ndarray, start: float = 0.0) -> np.ndarray:
-        """Return where targets stand, each of which spans some values (rows, outputs).
+        """Return the position of each target, given as a range of values (rows, outputs).
 
-        A tied target has a whole range of positions. Those are dealt out evenly, from `start`.
+        A tied target covers a range of positions. A low-discrepancy sequence, which begins at index
+        `start`, spreads such targets evenly over their ranges.
         """
         low = self._position(least, self.table < least[..., None])
         high = self._position(most, self.table <= most[..., None])
         uniform = ((start + 1 + np.arange(len(low))) * GOLDEN % 1)[:, None]
         dealt = ndtri(ndtr(low) + uniform * (ndtr(high) - ndtr(low)))
-        # So far out that the normal law has no digits left, the nearer end stands for the range.
+        # Far in the tails the normal CDF loses all precision, so the range's nearer end is used.
         dealt = np.where(np.isfinite(dealt), dealt, 0)
         return np.clip(dealt, low, high).clip(-1e100, 1e100)
 

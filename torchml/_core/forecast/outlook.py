@@ -12,27 +12,32 @@ from torchml._core.forecast.support import Support
 from torchml._core.forecast.tracker import Tracker
 from torchml._core.saved import HUGE, fetch, fetch_within
 
-# What follows the outlook: only intervals, quantiles too, or even a plain prediction of the mean.
+# Which predictions the outlook adjusts: only intervals, also quantiles, or also the plain mean.
 Reach = Literal["intervals", "quantiles", "means"]
 
-# The levels of a ladder. A forecast's own far tails say little, but calibrated ones are kept.
+# The levels of a ladder. A forecast's extreme quantiles are unreliable, so it has fewer levels than
+# a model whose own calibration is trusted.
 FORWARD_LEVELS = np.array([0.025, 0.1, 0.25, 0.5, 0.75, 0.9, 0.975])
 TRUSTED_LEVELS = np.array([0.001, 0.01, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.99, 0.999])
-MOST_TREND_SPANS = 2  # no history says anything of a trend beyond so many times its length
+MOST_TREND_SPANS = 2  # trends are extrapolated for at most this many training spans
 MOST_SPANS = 1e6  # horizons stop here, which keeps infinite times finite
 
 
 @dataclass(frozen=True, eq=False)
 class Outlook:
-    """Where the future begins, and how far out its targets fall on a model's ladders."""
+    """The end of the training period, and the calibration of predictions for rows after it.
 
-    time: int | None  # the feature; without one, every row counts as later
+    It reads each row's quantiles as a `Ladder`, and its `Tracker` records where targets fell on
+    their ladders.
+    """
+
+    time: int | None  # the index of the time feature; without one, every row counts as later
     end: float  # the last training time
-    span: float  # the unit of horizons
-    # Whether the tracker began with forward folds. If not, it began by trusting the model.
+    span: float  # the length of the training period, which is the unit of horizons
+    # Whether the tracker was initialised from forward folds, or else from the model's calibration.
     is_measured: bool
     reach: Reach
-    is_rigid: bool  # see `Ladder.of`, as for the next
+    is_rigid: bool  # this and `least_slope` are arguments of `Ladder.of`
     least_slope: np.ndarray  # (outputs,)
     growth: np.ndarray  # (outputs,): errors grow as √(1 + growth * horizon)
     support: Support
@@ -46,7 +51,7 @@ class Outlook:
         return horizons(times.astype(np.float64, copy=False), self.end, self.span)
 
     def trend_horizons(self, times: np.ndarray) -> np.ndarray:
-        """Return for how long trends go on up to these times."""
+        """Return the horizons of these times, capped where trends stop being extrapolated."""
         return np.minimum(self.horizons(times), MOST_TREND_SPANS)
 
     def distribution(self, table: np.ndarray, times: np.ndarray | None) -> "Tracked":
@@ -121,8 +126,8 @@ class Tracked(Distribution):
         """Return the low end, the median and the high end (rows, outputs, 3)."""
         if self.outlook.reach != "intervals":
             return self.quantiles(np.array([below, 0.5, 1 - above]))
-        # The median stays where it is, and an interval must hold it. If that leaves too few rows
-        # out on one side, the other side leaves out the rest.
+        # The median is not adjusted, and the interval must contain it. If one side then excludes
+        # too few rows, the other side excludes more.
         lows, missed = np.full(self.shape[1], below), below + above
         if below and above:
             under = self.outlook.tracker.shares_below(0.0)

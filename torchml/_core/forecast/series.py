@@ -20,14 +20,14 @@ STEADY = 0.85  # a rank correlation
 
 @dataclass(frozen=True, eq=False)
 class Series:
-    """The sets of rows that agree in some features. With no features, all rows are one."""
+    """Groups of rows with equal values of some features. With no features, there is one group."""
 
     features: np.ndarray
     keys: np.ndarray  # (series, features)
 
     @classmethod
     def of(cls, X: np.ndarray, features: Sequence[int]) -> tuple["Series", np.ndarray]:
-        """Return the series of some rows, and the number of each row's."""
+        """Return the series in these rows, and the series number of each row."""
         values = X[:, list(features)].astype(np.float64)
         _, first, numbers = np.unique(_digests(values), return_index=True, return_inverse=True)
         return cls(np.array(features, np.int64), values[first]), numbers
@@ -72,7 +72,7 @@ def _digests(values: np.ndarray) -> np.ndarray:
 
 
 class SeriesSearch:
-    """Judges features by how well the recent mean of the rows that agree in them foretells y."""
+    """Scores a grouping of the rows by how well each group's recent mean predicts y."""
 
     def __init__(self, table: TrainingRows, times: np.ndarray, features: Sequence[int]) -> None:
         self.blocks = np.sort(times).searchsorted(times) * N_BLOCKS // len(times)
@@ -89,7 +89,7 @@ class SeriesSearch:
         share: float,
         names_only: bool,
     ) -> tuple[int, ...] | None:
-        """Add the best feature to one of the keys, if that leaves this share of the loss."""
+        """Add the best feature to one of the keys, if it cuts the loss below `share` of theirs."""
         y = y - _means(self.blocks, y)[self.blocks]
         y = clip_wild(y - np.median(y))
         losses, least = {}, np.inf
@@ -112,9 +112,10 @@ class SeriesSearch:
         )
 
     def _names_rows(self, y: np.ndarray, key: tuple[int, ...], loss: float) -> bool:
-        """Tell a number that names a series from an amount, which a later row may have any of.
+        """Whether the key's last feature is an identifier, and not a measured quantity.
 
-        Targets rise or fall steadily with an amount, or its neighbours would do as well as it.
+        It counts as a quantity if the targets rise or fall steadily with it, or if merging
+        neighbouring values predicts about as well.
         """
         codes = self.codes[key[-1]]
         if not self.is_ordered[key[-1]] or codes.max() < 2:
@@ -132,7 +133,7 @@ class SeriesSearch:
 
     def _loss(self, y: np.ndarray, numbers: np.ndarray) -> float:
         size = numbers.max() + 1
-        if self.clusters is not None:  # a new cluster has no past, if series and clusters agree
+        if self.clusters is not None:  # if series match clusters, a new cluster has no history
             firsts = np.zeros(size, np.intp)
             firsts[numbers] = self.clusters
             if (firsts[numbers] == self.clusters).mean() > 0.9:

@@ -1,6 +1,6 @@
-"""The level and the slope of each series, from means and lines that forget the distant past.
+"""Estimate the level and the slope of each series by exponential smoothing.
 
-How quickly to forget, and whether to have a slope, is chosen by forecasts from earlier origins.
+The half-lives, and whether to have a slope, are chosen by forecasting from earlier origins.
 """
 
 from typing import NamedTuple
@@ -9,7 +9,7 @@ import numpy as np
 
 from torchml._core.validation.folds import at_most
 
-# In shares of the history. The first slope is none at all.
+# Half-lives are shares of the history's length. None means no slope.
 LEVEL_HALF_LIVES = (np.inf, 0.25, 0.1, 0.04, 0.015, 0.005)
 SLOPE_HALF_LIVES = (None, np.inf, 0.2, 0.06)
 CANDIDATES = np.array(
@@ -24,7 +24,7 @@ N_PICKS = 6  # candidates that are averaged, repeats allowed
 ORIGINS, HORIZON = np.linspace(0.4, 0.95, 12), 0.12
 LAST_ORIGINS = np.array([8, 5, 3, 2, 0])  # periods from the end, so that a late shift is seen
 MOST_PERIODS, MOST_CELLS, JUDGING_CELLS = 256, 2**20, 4000
-SLOPE_PRIOR = 0.03  # of the average series' evidence, at a slope of zero
+SLOPE_PRIOR = 0.03  # shrinks the slopes of series that have less data than average towards zero
 
 
 class Smooth(NamedTuple):
@@ -50,7 +50,7 @@ class Panel:
         self.lag = self.times - self.times[origins, None]
 
     def line(self, values: np.ndarray) -> np.ndarray:
-        """Return each row's place on the straight line through its series."""
+        """Return each row's fitted value on a straight line through its series."""
         sums = self._without_accidents(values)
         return self._line(sums, self._slope(sums, np.inf)[-1]).take(self.cells)
 
@@ -80,7 +80,7 @@ class Panel:
         return np.bincount(self.cells, values, self.shape[0] * self.shape[1]).reshape(self.shape)
 
     def _without_accidents(self, values: np.ndarray) -> np.ndarray:
-        """Return the sums of cells. One that jumps far from the two beside it takes their mean."""
+        """Return the sums of cells, with each isolated spike replaced by a running median of 3."""
         sums = self._add_up(self.weights * values)
         series, periods = np.nonzero(self.counts.T)
         counts = self.counts[periods, series]
@@ -96,7 +96,7 @@ class Panel:
         return sums
 
     def _decay(self, half_life: float) -> np.ndarray:
-        """Return the weight of a period by its age: never 0, for series that have ended."""
+        """Return the weight of a period by its age. It is never 0, so old series keep a level."""
         n_periods = self.shape[0]
         return 2.0 ** (-np.arange(n_periods) / max(half_life * n_periods, 0.5)) + 1e-12
 

@@ -1,4 +1,4 @@
-"""The values that targets take. Trends and interpolation would smear their ties."""
+"""The values that targets can take, so that forecasts keep whole numbers and exact zeros."""
 
 from typing import Any, NamedTuple
 
@@ -28,7 +28,7 @@ class Support(NamedTuple):
 
     @classmethod
     def of_ladders(cls, table: np.ndarray, is_amount: np.ndarray) -> "Support":
-        """Without training targets, go by quantiles: of whole numbers, most are whole or halves."""
+        """Infer the support from quantiles. For whole numbers, most are whole or end in .5."""
         is_whole = ((table % 0.5 == 0).mean(axis=(0, 2)) > 0.7) & table.any(axis=(0, 2))
         return cls(is_amount, is_whole, np.zeros(len(is_amount)))
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from torchml._core.validation.folds import MOST_HELD_OUT, Fold, at_most
 
-# Each fold is fitted to this share of the rows, the earliest, and judged on those up to the next.
+# Each fold is fitted to this earliest share of the rows, and holds out those up to the next share.
 ORIGINS = (0.55, 0.7, 0.85)
 RECENT_SHARE, FEWEST_RECENT_TIMES = 0.1, 5
 FEWEST_FOR_STRAYS, STRAY_SPANS = 20, 1
@@ -19,18 +19,18 @@ class Timeline:
     """Which features tell the time."""
 
     feature: int  # the one that orders the rows
-    instants: tuple[int, ...] = ()  # of all timestamps
-    days_of_year: tuple[int, ...] = ()  # one for each of those
-    calendar: tuple[int, ...] = ()  # all that were derived from those
+    instants: tuple[int, ...] = ()  # the features that are timestamps
+    days_of_year: tuple[int, ...] = ()  # the day-of-year feature of each timestamp
+    calendar: tuple[int, ...] = ()  # all features derived from timestamps
 
     def times(self, X: Any) -> np.ndarray:
         return np.asarray(X[:, self.feature], np.float64)
 
     def clocks(self, X: np.ndarray, is_ordered: np.ndarray) -> list[int]:
-        """Return the features by which a split would lump the future with the last few rows.
+        """Return the features on which a split would put all future rows with the latest ones.
 
-        Those are the times, a day of the year that has not come round again, and whatever else
-        only moves on, as a serial number does.
+        These are the times, the day of the year if the data spans at most a year, and any other
+        feature that keeps moving out of its past range, such as a serial number.
         """
         times = self.times(X)
         is_recent = recent(times)
@@ -48,7 +48,7 @@ class Timeline:
 
 
 def dated_rows(times: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Keep the rows whose time is known. A stray one, such as 1970 or 9999, stands for a gap."""
+    """Keep the rows whose time is known. A stray time, such as 1970 or 9999, counts as missing."""
     rows = rows[np.isfinite(times[rows])]
     if len(rows) < FEWEST_FOR_STRAYS:
         return rows
@@ -89,7 +89,7 @@ def forward_folds(
 def _apart(
     fitted: np.ndarray, held_out: np.ndarray, clusters: np.ndarray, random: np.random.Generator
 ) -> Fold:
-    """Give each cluster that is on both sides to one of them: a third to the held-out rows."""
+    """Keep each cluster on one side of the fold. A third of the shared ones are held out."""
     shared = random.permutation(np.intersect1d(clusters[fitted], clusters[held_out]))
     judged, kept = np.split(shared, [-(-len(shared) // 3)])
     return Fold(

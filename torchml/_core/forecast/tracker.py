@@ -1,7 +1,7 @@
-"""Where recent targets stood on their ladders, and so where the next ones will.
+"""Track where recent targets fell on their ladders, to predict where the next ones will.
 
-A window of fixed size holds the positions, and forgets old ones. Each level is also moved against
-its own past misses, which makes its share of rows right in the long run (Gibbs and Candès, 2021).
+A window of fixed size holds the recent positions. Each level is also corrected for its own past
+coverage errors, which makes its coverage right in the long run (Gibbs and Candès, 2021).
 """
 
 from dataclasses import dataclass, fields
@@ -18,17 +18,17 @@ WINDOW = 2048
 GRID = np.linspace(-6, 6, 241)  # the normal scores of the levels that are followed
 LEVELS = ndtr(GRID)
 DENSITY = np.exp(-(GRID**2) / 2) / np.sqrt(2 * np.pi)
-# Misses are made good over `memory` rows, and the window forgets so many times more slowly.
+# Coverage errors are corrected over `memory` rows. The window forgets this many times more slowly.
 WINDOW_MEMORY = 2
-MOST_GAIN, MOST_RENEWED = 0.5, 0.3  # by one batch, however large
+MOST_GAIN, MOST_RENEWED = 0.5, 0.3  # limits on the effect of one batch, however large
 MOST_SURPRISE = 6
-FEWEST_MISSES = 10  # a far level waits for the rows in which it expects so many
-LEAK = 0.03  # lets a far level return once the window has caught up with a shift
+FEWEST_MISSES = 10  # an extreme level adapts over enough rows to expect this many misses
+LEAK = 0.03  # decays the corrections, so they fade once the window has caught up with a shift
 
 
 @dataclass(frozen=True, eq=False)
 class Tracker:
-    """Its size does not depend on how many rows it has seen."""
+    """A window of recent positions and a correction for each level, of a fixed total size."""
 
     window: np.ndarray  # (WINDOW, outputs): positions, the oldest first
     weights: np.ndarray  # (WINDOW,)
@@ -46,7 +46,7 @@ class Tracker:
 
     @classmethod
     def trusting(cls, ranks: np.ndarray, memory: float) -> "Tracker":
-        """Take the ladders at their word. `ranks` (WINDOW, outputs) say how outputs go together."""
+        """Assume calibrated ladders. `ranks` (WINDOW, outputs) give the outputs' dependence."""
         return cls.of(ndtri((ranks + 0.5) / WINDOW), np.ones(WINDOW), WINDOW, memory)
 
     @cached_property
@@ -67,7 +67,7 @@ class Tracker:
         return ndtr([np.interp(position, curve, GRID) for curve in self.curves])
 
     def joint_levels(self, uniform: np.ndarray) -> np.ndarray:
-        """Turn draws (rows, n) into levels (rows, outputs, n) that go together as errors did."""
+        """Turn draws (rows, n) into levels (rows, outputs, n), correlated as past errors were."""
         totals = self.weights.cumsum()
         rows = totals[:-1].searchsorted(uniform * totals[-1])
         order = self.window.argsort(axis=0)
@@ -86,7 +86,8 @@ class Tracker:
         steps = (gains * (LEVELS - below) / DENSITY).clip(-1, 1)
         corrections = self.corrections * (1 - LEAK * gains.max()) + steps
 
-        # One wild target must not own the tail, and so the mean. A real shift gets in by steps.
+        # Clipping keeps one outlier from dominating the tail and the mean. A real shift still gets
+        # in over several updates.
         most = MOST_SURPRISE * (1 + np.abs(self.window).max(axis=0))
         added = _summarise(positions.clip(-most, most), np.ones(n), min(n, WINDOW // 4))
         share = min(n / (WINDOW_MEMORY * self.memory), MOST_RENEWED)
@@ -96,7 +97,7 @@ class Tracker:
         return Tracker(window, weights, corrections, self.count + n, self.memory)
 
     def _quantiles(self, positions: np.ndarray, scores: np.ndarray) -> np.ndarray:
-        """Read the window as so many rows would be read, and go on past its ends as a t does."""
+        """Return the window's finite-sample quantiles, with Student's t tails beyond its ends."""
         order, count = positions.argsort(), min(max(self.count, 2), WINDOW / 2)
         weights = self.weights[order] / self.weights.sum()
         middles, rising = weights.cumsum() - weights / 2, positions[order]
@@ -127,9 +128,9 @@ def _student(count: float, scores: np.ndarray) -> np.ndarray:
 
 
 def _summarise(positions: np.ndarray, shares: np.ndarray, size: int) -> np.ndarray:
-    """Return so many rows, with evenly spaced quantiles of each output, ranked as real rows were.
+    """Return `size` rows with evenly spaced quantiles of each output and the data's ranks.
 
-    They are shuffled evenly, so that dropping the first few changes no quantile much.
+    The rows are shuffled evenly, so that dropping the first few changes no quantile much.
     """
     levels = (np.arange(size) + 0.5) / size
     columns: list[np.ndarray] = []
