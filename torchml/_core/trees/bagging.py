@@ -14,7 +14,7 @@ from torchml._core.trees.nodes import Nodes
 from torchml._core.trees.presort import SortedRows
 from torchml._core.trees.rules import Rules
 
-# Trees are handed out in jobs of about this many cells, so that small ones are worth the trip.
+# Small trees are grouped into jobs of about this many cells, to spread the cost of dispatch.
 CELLS_PER_JOB = 2**21
 
 

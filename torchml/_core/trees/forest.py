@@ -27,16 +27,16 @@ from torchml._core.trees.nodes import Nodes
 
 # Rows are predicted in blocks of about this many leaves: small enough for the cache and Ctrl-C.
 LEAVES_PER_BLOCK = 2**17
-# Of large nodes, all the trees together read about this many rows for each row predicted.
+# Large nodes are subsampled, so that one prediction reads about this many rows over all trees.
 ROWS_READ = 6400
-# Their targets are rounded to the training targets at these levels, which makes them quick to add.
+# In large nodes, targets are rounded to their quantiles at these levels, to make mixing quick.
 ROUNDING_LEVELS = level_grid(512)
-ROW_NUMBERS = -1  # in place of an output: a distribution of the training rows themselves
+ROW_NUMBERS = -1  # passed as an output, this gives a distribution over training row numbers
 
 
 @dataclass(frozen=True, eq=False)
 class Forest(Learner):
-    """Places are leaves (rows, trees), in which -1 leaves a tree out."""
+    """A fitted forest. Its `places` are leaves (rows, trees), where -1 skips a tree."""
 
     trees: Bagged
     y: np.ndarray  # (rows, outputs)
@@ -68,7 +68,7 @@ class Forest(Learner):
         return nodes.router.leaves(X, nodes.roots)
 
     def locate(self, X: Features, among: np.ndarray | None = None) -> np.ndarray:
-        """Return places. Trees that the places `among` leave out are left out again."""
+        """Return the rows' leaves, with -1 for the trees that are -1 in `among`."""
         return self.leaves(X) if among is None else np.where(among < 0, among, self.leaves(X))
 
     def out_of_bag_places(self, rows: np.ndarray | None = None) -> np.ndarray:
@@ -92,7 +92,7 @@ class Forest(Learner):
                 self._keep(self._mix_leaves, output), places, partial(self.means, places, output)
             )
         if size == ALL_ROWS:
-            # Set 1 is empty, for the rows that no tree is left for.
+            # Set 1 is empty. It gives NaN to the rows for which every tree is skipped.
             is_lost = places.max(axis=1) < 0
             return Empirical(self._keep(self._sort_drawn, output), is_lost.astype(np.int32))
         return Mixture(self._keep(self._mix_nodes, output), self._stand_ins(places, size))
@@ -112,7 +112,7 @@ class Forest(Learner):
         return self._within_targets(means, output)
 
     def all_means(self, leaves: np.ndarray, size: int = LEAVES) -> np.ndarray:
-        """Return the means (rows, outputs); NaN for a row that no tree is left for."""
+        """Return the means (rows, outputs); NaN for a row for which every tree is skipped."""
         return np.stack([self.means(leaves, i, size) for i in range(self.n_outputs)], axis=1)
 
     def leaf_values(self, output: int, size: int, level: float | None) -> np.ndarray:
@@ -132,7 +132,7 @@ class Forest(Learner):
         return self.trees.gains
 
     def _keep(self, make: Any, argument: Any) -> Any:
-        """Call a method once for each argument."""
+        """Return the cached result of `make(argument)`, computing it only once."""
         key = make.__name__, argument
         if key not in self._kept:
             with self._lock:
@@ -144,7 +144,10 @@ class Forest(Learner):
         return leaves if size == LEAVES else self._keep(self._list_stand_ins, size).take(leaves)
 
     def _list_stand_ins(self, size: int) -> np.ndarray:
-        """Number the nodes on from one of `_weighings` to the next."""
+        """Map each leaf to the node that predicts for it at this size.
+
+        Adding `len(nodes)` to a node's number selects its tempered masses in `_weighings`.
+        """
         nodes, stand_ins = self.trees.nodes, self.trees.nodes.stand_ins(size)
         if len(self._weighings) > 1:
             own, holds_heavy = (
@@ -178,7 +181,7 @@ class Forest(Learner):
         return self.y[rows.astype(np.intp)].swapaxes(1, 2)
 
     def _number_items(self, output: int) -> tuple[np.ndarray, np.ndarray]:
-        """Return each row's place among the distinct targets, and those."""
+        """Return each row's index among the distinct targets, and the distinct targets."""
         column = np.arange(len(self.y), dtype=float) if output == ROW_NUMBERS else self.y[:, output]
         values, items = np.unique(column, return_inverse=True)
         return items.astype(np.int32), values
@@ -234,7 +237,7 @@ class Forest(Learner):
         return self.y.min(axis=0), self.y.max(axis=0)
 
     def _within_targets(self, means: np.ndarray, output: int) -> np.ndarray:
-        """Rounding can carry a mean past the targets, and so past the largest float."""
+        """Clip means to the range of the targets, which rounding can exceed or even overflow."""
         return np.minimum(np.maximum(means, self._limits[0][output]), self._limits[1][output])
 
     def export(self) -> dict[str, Any]:

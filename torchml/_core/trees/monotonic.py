@@ -1,10 +1,12 @@
 """A forest whose every quantile obeys monotonic constraints.
 
-Weights on the training targets cannot promise that, so the constrained features reach a prediction
-through one number alone. The trees give a row an *index* that obeys the constraints, and curves
-that rise with the index give the target's quantiles. The other features then say which levels of
-those curves the row is likely to meet: the trees mix the *ranks* that training rows had among the
-curves, and for that, each constrained split sends all rows the same way.
+Weighting the training targets cannot guarantee that. So the constrained features affect a
+prediction through a single number, the row's *index*, which the trees compute so that it obeys the
+constraints. Curves that rise with the index then give the target's quantiles.
+
+The other features decide which levels of those curves are likely for the row. Each training target
+has a *rank* among the curves, and the trees mix those ranks. In that step, each constrained split
+sends all rows the same way.
 """
 
 from dataclasses import dataclass, replace
@@ -21,7 +23,8 @@ from torchml._core.saved import HUGE, fetch, fetch_array
 from torchml._core.trees.forest import Forest
 from torchml._core.trees.nodes import Nodes
 
-# For a quantile, so many trees at each end have no say: near a jump, most know the row's side.
+# For a quantile, the index is a mean over trees with this share trimmed from each end. Near a jump,
+# that drops the few trees that put the row on the wrong side.
 TRIMMED = 0.25
 DENSE_CELLS = 2**18  # of the table, that the search for an index holds at a time
 
@@ -45,7 +48,7 @@ def is_constrained(nodes: Nodes, directions: np.ndarray) -> np.ndarray:
 
 
 def squeeze(deviations: np.ndarray) -> np.ndarray:
-    """Keep values from -1 to 1, and let others grow as their logarithm: in order, but not wild."""
+    """Keep values from -1 to 1, and compress larger ones logarithmically to limit outliers."""
     size = np.abs(deviations)
     return np.sign(deviations) * (size.clip(max=1) + np.log(size.clip(1)))
 
@@ -61,7 +64,7 @@ class Index:
 
     forest: Forest  # of one output, squeezed
     directions: np.ndarray
-    level: float | None  # that a node's value mixes with its mean
+    level: float | None  # if set, a node's value averages this quantile and its mean
     size: int
 
     @cached_property
@@ -139,7 +142,7 @@ def squeezed_forest(forest: Forest, output: int, origin: float, unit: float) -> 
 
 @dataclass(frozen=True, eq=False)
 class MonotonicForest(Forest):
-    """Places are (rows, trees + outputs): leaves past the fixed splits, then lines of curves."""
+    """Its `places` (rows, trees + outputs) are leaves under fixed splits, then curve lines."""
 
     directions: np.ndarray  # of each feature
     outputs: list[OrderedOutput]
@@ -167,7 +170,7 @@ class MonotonicForest(Forest):
         return np.column_stack([leaves, *(own.lines(index.of(X, leaves)) for own, index in pairs)])
 
     def without_out_of_bag(self) -> "MonotonicForest":
-        """Its saved arrays are checked against those leaves, so it keeps them."""
+        """Keep the out-of-bag leaves, since `restore` checks other arrays against their shape."""
         return self
 
     def out_of_bag_places(self, rows: np.ndarray | None = None) -> np.ndarray:

@@ -19,7 +19,7 @@ from torchml._core.trees.rules import Rules
 class TrainingRows:
     """Checked arrays, and what is known of their features."""
 
-    X: Features  # with the features that `encoding` adds, as are the next two
+    X: Features  # this and the next two include the features that `encoding` adds
     category_counts: np.ndarray  # of each feature; 0 for those that are ordered
     directions: np.ndarray  # of each feature's monotonic constraint
     y: np.ndarray  # (rows, outputs)
@@ -27,7 +27,7 @@ class TrainingRows:
     clusters: np.ndarray | None = None
     unused: tuple[int, ...] = ()  # features that no split may use
     encoding: CategoryEncoding = NO_ENCODING
-    output_scales: np.ndarray | None = None  # by which splits see y divided
+    output_scales: np.ndarray | None = None  # splits are chosen on y divided by these
     n_threads: int = 1
     timeline: Timeline | None = None
 
@@ -38,7 +38,7 @@ class TrainingRows:
 
     @property
     def shares(self) -> np.ndarray:
-        """The say that each row has in a choice for all rows."""
+        """Each row's share of the tempered weight, for choices that affect all rows."""
         return tempered(np.ones(len(self.y)) if self.weights is None else self.weights)
 
     @property
