@@ -48,9 +48,9 @@ def calibrate(
 ) -> Calibrated:
     """Calibrate intervals on the held-out rows of trials, and quantiles too if there is a search.
 
-    Further trials are run if these have too few rows with new features, and without whole
-    categories of the `unit_feature`. Just hiding a store will not do for a learner that knows it
-    again by its other features.
+    More trials are run if too few held-out rows have new features. Others are run that leave out
+    whole categories of `unit_feature`. Just hiding an ID, such as a store's, is not enough, since a
+    learner can recognise the store by its other features.
     """
     # A row of a new cluster is new whatever its features.
     digests = feature_digests(table) if table.clusters is None else None
@@ -72,7 +72,7 @@ def calibrate(
         calibrations[0] = usual = search.run(judges)[0]
         for kind, unseen in list(enumerate(kinds))[UNSEEN_CATEGORY:]:
             unseen = unseen.at_most(judging_rows, random)
-            # Where gaps were common, an unseen category is predicted just as they are.
+            # If missing values were common, an unseen category is predicted as a missing value.
             is_gap = any(novelty.seen[feature][0] for feature in unseen.unseen)
             if not is_gap and (unit_feature in unseen.unseen or _is_harder(unseen, usual)):
                 calibrations[kind] = replace(search, keeps_leaves=False).run(unseen)[0]

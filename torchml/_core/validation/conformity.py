@@ -21,19 +21,19 @@ MEDIAN = len(LEVELS) // 2
 
 @dataclass(frozen=True, eq=False)
 class Conformity:
-    """Calibration targets beside their predicted quantiles, whose differences are the scores."""
+    """Calibration targets and their predicted quantiles. The differences are conformal scores."""
 
     y: np.ndarray  # (rows, outputs)
     quantiles: np.ndarray  # (rows, outputs, LEVELS), or one value (rows, outputs, 1) for all
     groups: np.ndarray | None  # numbered from 0, as are the clusters
     clusters: np.ndarray | None
-    # (outputs,): whether only a negative target here can keep the low end from stopping at zero
+    # (outputs,): whether the low end stops at zero, provided that no target in `y` is negative
     may_stop_at_zero: np.ndarray
     _margins: Memo = field(default_factory=Memo, init=False)
 
     @cached_property
     def rounding(self) -> np.ndarray:
-        """Room (outputs,) for predictions whose last digits depend on the rows beside them."""
+        """A tolerance (outputs,) for predictions whose rounding depends on the batch."""
         medians = self.quantiles.take(MEDIAN, -1, mode="clip")
         return 1e-10 * np.ptp(medians, axis=0) + 16 * np.spacing(np.abs(medians).max(axis=0))
 
@@ -69,10 +69,10 @@ class Conformity:
 
     @cached_property
     def _is_lone_negative(self) -> np.ndarray:
-        """Mark the negative targets of a row or cluster, if no other has any.
+        """Mark the negative targets, if they all belong to a single row or cluster.
 
-        Had it been the new row, the low end would have stopped at zero and missed it. So it must
-        count as a miss, or stopping at zero would cost the guarantee one row.
+        If that row had been the new one, the low end would have stopped at zero and missed it. So
+        it must count as a miss, or stopping at zero would weaken the guarantee by one row.
         """
         units = np.arange(len(self.y)) if self.clusters is None else self.clusters
         is_negative = self.y < 0

@@ -27,7 +27,7 @@ def assign_folds(units: np.ndarray, n_folds: int, random: np.random.Generator) -
 def cross_validation_folds(
     rows: np.ndarray, units: np.ndarray | None, enough: int | None, random: np.random.Generator
 ) -> list[Fold]:
-    """Hold out a fifth of the units in turn, or less of a large table, until there are enough.
+    """Hold out each fifth of the units, or less of a large table, until `enough` are held out.
 
     If `enough` is None, every fifth is held out in turn.
     """
@@ -42,11 +42,11 @@ def cross_validation_folds(
 def split_once(
     rows: np.ndarray, units: np.ndarray, count: int, random: np.random.Generator
 ) -> Fold:
-    """Hold out so many units, each as likely as any other."""
+    """Hold out `count` units, chosen uniformly at random."""
     is_held_out = np.isin(units, random.choice(units.max() + 1, count, replace=False))
     return Fold(rows[~is_held_out], rows[is_held_out])
 
 
 def at_most(rows: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
-    """Return the rows, or so many of them at random, in their order."""
+    """Return the rows, or a sorted random sample of `count` of them if there are more."""
     return rows if len(rows) <= count else np.sort(random.choice(rows, count, replace=False))

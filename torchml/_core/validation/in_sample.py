@@ -12,15 +12,15 @@ from torchml._core.trees.tree import FittedTree
 from torchml._core.validation.novelty import REPEATED_FEATURES, UNSEEN_CATEGORY
 from torchml._core.validation.ranks import effective_count, finite_sample_rank
 
-# A small leaf was chosen for how alike its rows are, so new rows stray further. An interval comes
-# from a node with at least this many independent rows,
+# A small leaf was chosen because its rows are alike, so new rows vary more than they do. An
+# interval therefore comes from a node with at least this many independent rows.
 FEWEST_ROWS = 18
-# whose parent's split gained at least this many times its loss per row, as noise seldom does.
+# The split above that node must also gain this many times the loss per row, as noise seldom does.
 LEAST_GAIN = 10.8
 
 
 def concentration_of(tree: FittedTree, units: np.ndarray | None = None) -> np.ndarray:
-    """Return each leaf's sum of squared shares of the weight, over rows or units of several."""
+    """Return each leaf's sum of squared weight shares, with each of `units` as a single row."""
     nodes = tree.nodes
     leaves = np.flatnonzero(nodes.leaf_size)
     if tree.weights is None and units is None:
@@ -48,7 +48,7 @@ class InSampleIntervals:
     def _table(self, kind: int, below: float, above: float) -> np.ndarray:
         tree, nodes = self.tree, self.tree.nodes
         is_leaf, concentration = nodes.feature < 0, np.zeros(len(nodes))
-        # To a row that repeats the training rows' features, each of those rows is evidence.
+        # For a row that repeats training rows' features, each repeat counts as an independent row.
         is_repeat = kind == REPEATED_FEATURES
         concentration[is_leaf] = concentration_of(tree) if is_repeat else self.concentration
         with np.errstate(all="ignore"):
@@ -57,11 +57,11 @@ class InSampleIntervals:
         usable = (counts + 1e-9 >= FEWEST_ROWS) & has_ends.all(axis=1)
         is_real = nodes.gains(tree.loss) * counts >= LEAST_GAIN * tree.loss
         usable[1:] &= is_real[nodes.parent[1:]]
-        if kind >= UNSEEN_CATEGORY:  # from a split on such a column down, its path was a guess
+        if kind >= UNSEEN_CATEGORY:  # below a split on an unseen category, the path is a guess
             is_guess = np.isin(nodes.feature, self.unseen_sets[kind - UNSEEN_CATEGORY])
             is_guess = np.append(False, is_guess[nodes.parent[1:]])
             usable &= ~is_guess[_predictor.nearest_marked(nodes.parent, is_guess)]
-        if not usable[0]:  # the root was not chosen for its rows, and has no one to turn to
+        if not usable[0]:  # the root is the last resort, and has no selection bias
             counts[0] = len(tree.y) if tree.weights is None else effective_count(tree.weights)
         nearest = _predictor.nearest_marked(nodes.parent, usable)[is_leaf]
         sources, source_of_leaf = np.unique(nearest, return_inverse=True)

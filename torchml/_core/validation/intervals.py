@@ -1,8 +1,8 @@
 """Calibrate intervals on held-out rows that are new in the same way as the row predicted.
 
-A row's score, on each side, says how far out it fell: minus the predicted share at or beyond it,
-or, past all the predicted values, its distance from the last. An interval's end is where the
-score is exceeded by just the share of rows asked for.
+On each side, a row's score says how far out its target fell. It is minus the predicted probability
+at or beyond the target. If the target is past all the predicted values, it is the distance from the
+last one. An interval ends at the score that the requested share of rows exceeds.
 """
 
 from dataclasses import dataclass, field
@@ -22,7 +22,7 @@ from torchml._core.validation.novelty import (
 from torchml._core.validation.ranks import RankedScores
 from torchml._core.validation.trials import HeldOut
 
-# A share is scored this much too small, so that its level falls beside a step and not on it.
+# Shares are reduced by this much, so that a level never falls exactly on a step of the CDF.
 OFF_THE_STEP = 3e-10
 
 
@@ -78,7 +78,7 @@ class HeldOutIntervals:
 
     def _find_ends(self, kind: int, below: float, above: float) -> Ends:
         bounds = self.scores[kind].bounds(below, above)
-        if kind == REPEATED_FEATURES:  # where repeats are few, rows that are newer stand in
+        if kind == REPEATED_FEATURES:  # if repeats are too few, the scores of new rows are used
             bounds = np.where(
                 bounds < np.inf, bounds, self.scores[NEW_FEATURES].bounds(below, above)
             )
@@ -109,7 +109,7 @@ def score_rows(held_out: HeldOut, calibration: QuantileCalibration | None) -> Sc
         lambda learner, places, rows: learner.distribution(places, calibration).locate(y[rows])
     ).T
     y = y[held_out.rows].T
-    # A tied target is scored inside its step: at the very edge, the final fit could lose it.
+    # A tied target is scored inside its step of the CDF, since the final fit may move the edge.
     drift = held_out.parts[0][0].learner.step_drift
     inside = ((up_to + from_on - 1) / 2).clip(OFF_THE_STEP, drift)
     with np.errstate(over="ignore"):

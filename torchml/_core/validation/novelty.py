@@ -1,7 +1,7 @@
-"""The ways in which a row can be new to a model, as far as the row itself shows them.
+"""The ways in which a row can be new to a model, judged from its features alone.
 
-Each way needs intervals of its own: a price that was seen a hundred times is known better than one
-for features never seen, and a store that was never seen is known least.
+Each way needs its own intervals. Features that were seen a hundred times are predicted better than
+new ones, and an unseen category is predicted worst.
 """
 
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ from torchml._core.trees.training import TrainingRows
 
 # The kinds of row. From UNSEEN_CATEGORY on, there is one for each of `Novelty.unseen_sets`.
 NEW_FEATURES, REPEATED_FEATURES, UNSEEN_CATEGORY = range(3)
-# Rows. A gap in a column that had fewer in training is as new as a category never seen.
+# If a column had fewer missing values than this in training, one counts as an unseen category.
 FEW_MISSING = 20
 
 
@@ -28,10 +28,11 @@ def category_keys(codes: np.ndarray) -> np.ndarray:
 
 
 def sets_to_hide(sizes: Sequence[int]) -> list[list[int]]:
-    """List columns with so many categories each alone, then the two with the most, and so on.
+    """List the sets of columns to hide, given each column's number of categories.
 
-    A row that is new in several takes the first set that holds them all. It is seldom new in a
-    column of few categories, so those are the last to be hidden along with others.
+    Each column comes alone, then the two with the most categories, then three, and so on. A row
+    that is new in several columns takes the first set that holds them all. Columns with few
+    categories are added last, since rows are seldom new in them.
     """
     order = sorted(range(len(sizes)), key=lambda column: -sizes[column])
     return [[i] for i in range(len(sizes))] + [order[:n] for n in range(2, len(sizes) + 1)]
@@ -49,9 +50,9 @@ def feature_digests(table: TrainingRows) -> np.ndarray:
 
 
 def first_with_same_features(digests: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Return for each of some rows the first of them that repeats it, as a place among them.
+    """Return for each of `rows` the position in `rows` of the first with the same features.
 
-    This is the one meaning of a repeated row: equal features, whatever the targets.
+    Throughout the package, a repeated row is one with equal features, whatever its targets.
     """
     return _predictor.first_equal(digests.take(rows))
 
@@ -66,7 +67,7 @@ class Novelty:
 
     @classmethod
     def of(cls, table: TrainingRows, digests: np.ndarray | None) -> "Novelty":
-        """Take note of a table that is not yet encoded. Without digests, no row is a repeat."""
+        """Record a table that is not yet encoded. Without digests, no row counts as a repeat."""
         rows, repeated = table.weighted, np.empty(0, np.uint64)
         if digests is not None:
             is_repeated = (
@@ -95,7 +96,7 @@ class Novelty:
         return UNSEEN_CATEGORY + len(self.unseen_sets)
 
     def kinds(self, X: Features, look_for_repeats: bool = True) -> np.ndarray | None:
-        """Return the kind of each row, or None if all are bound to be of the first."""
+        """Return the kind of each row, or None if every row must be `NEW_FEATURES`."""
         if not (self.seen or len(self.repeated)):
             return None
         kinds = np.full(X.shape[0], NEW_FEATURES)

@@ -20,14 +20,14 @@ COMMON_LEVELS = np.array([*_TAILS, 0.5, *(round(1 - tail, 3) for tail in reverse
 BAND_EDGES = np.array([0, FAR_LEVEL, 0.18, 0.82, 1 - FAR_LEVEL, 1])
 # A band is judged at the trained levels in it, or else at these.
 JUDGED_LEVELS = ([0.01], [0.05, 0.1], [0.25, 0.5, 0.75], [0.9, 0.95], [0.99])
-# A level is left alone while its share of held-out rows is within so many standard errors.
+# A level is not corrected if its held-out coverage is within this many standard errors of it.
 NOISE_ERRORS = 2
-# A node of so many rows is no less sure than all the rows, and may follow the features as well.
+# A node of this many rows counts as no noisier than the whole table, and can still use features.
 AMPLE_ROWS = 4000
 
 
 class Correction(NamedTuple):
-    """For each knot, the level to read in its place, by position in the grid, and what to add."""
+    """For each knot, the grid position of the level to use instead, and an offset to add."""
 
     positions: np.ndarray
     offsets: np.ndarray
@@ -42,7 +42,7 @@ class Candidate(NamedTuple):
 class QuantileSearch:
     """The node sizes to try, as `Nodes.stand_ins` takes them, and the levels that matter most."""
 
-    # Each ladder is climbed from small nodes to large ones for as long as some band gains.
+    # Each sequence of sizes is tried from small to large, for as long as some band improves.
     ladders: Sequence[Sequence[int]]
     trained: Sequence[float] = ()
     plain_level: float = 0.5
@@ -104,7 +104,7 @@ class QuantileSearch:
                     break
                 tried[size] = self._try(held_out, output, size, fences)
                 losses = tried[size].losses @ held_out.shares
-                # Nodes that spare small leaves are seldom good for the far tails.
+                # Negative sizes, which keep small leaves, are seldom good for the far tails.
                 if (losses > last)[slice(1, -1) if size < 0 else slice(None)].all():
                     break
                 last = losses
@@ -116,7 +116,7 @@ class QuantileSearch:
             lambda learner, places, _: learner.candidate(places, output, size).quantiles(grid)
         )
         correction = positions, offsets = _correct(table, grid, knots, y, held_out)
-        # As `Fenced` will do. Without that, wild targets would decide the choice for all rows.
+        # Clip as `Fenced` will, or outliers would decide the choice for all rows.
         median = table[:, positions[knots.searchsorted(0.5)], None]
         low, high = np.where(
             [median >= fences[0], median <= fences[1]],
@@ -137,8 +137,8 @@ def band_of(level: float) -> int:
 def by_simplicity(sizes: Iterable[int], spare_leaves: bool) -> list[int]:
     """Order node sizes from the largest to the smallest.
 
-    With `spare_leaves`, those that spare small leaves come first. A rare group that differs from
-    the rest hardly shows in the average loss, so it is given up only if that clearly pays.
+    With `spare_leaves`, the negative sizes, which keep small leaves, come first. A rare group that
+    differs from the rest hardly shows in the average loss, so it is merged only for a clear gain.
     """
     return sorted(sizes, key=lambda s: ((s > 0) == spare_leaves, -min(abs(s), AMPLE_ROWS), abs(s)))
 
@@ -162,7 +162,7 @@ def _correct(
     )
     own = grid.searchsorted(knots)
     reached = knots.clip(below[own], up_to[own])
-    # A small miss may be noise, and is ignored. A large one is made good nearly in full.
+    # A small coverage error may be noise, and is ignored. A large one is almost fully corrected.
     noise = NOISE_ERRORS**2 * knots * (1 - knots) / held_out.count
     miss = knots - reached
     aims = reached + miss * (1 - noise / np.maximum(miss**2, noise))
@@ -188,7 +188,7 @@ def _rising_from(values: np.ndarray, middle: int) -> np.ndarray:
 
 
 def _copula(held_out: HeldOut, sizes: np.ndarray) -> np.ndarray:
-    """Rank rows (rows, outputs), taken by weight, by where they fall in their distributions."""
+    """Resample held-out rows by weight, and rank them (rows, outputs) by their predicted CDF."""
     if len(sizes) == 1:
         return np.empty((0, 1), np.int64)
     evenly = (np.arange(len(held_out)) + 0.5) / len(held_out)

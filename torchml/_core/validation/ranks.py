@@ -12,14 +12,15 @@ from torchml._core.distributions import SortedSets
 def finite_sample_rank(share: float, count: Any) -> Any:
     """Return the rank among `count` scores that a new one exceeds with at most this probability.
 
-    A new score is equally likely to fall in each of the `count + 1` gaps between the others. Round
-    the result up. It is a hair low, since 0.55 of 100 is 55 although the floats give more.
+    A new score is equally likely to fall in each of the `count + 1` gaps between the others. The
+    caller rounds the result up. It is slightly low on purpose, since 0.55 * 100 exceeds 55 in
+    floating point.
     """
     return (1 - share - 2 * math.ulp(1)) * (count + 1)
 
 
 def effective_count(weights: np.ndarray, clusters: np.ndarray | None = None) -> Any:
-    """Return how many independent rows of equal weight would say as much as these (Kish)."""
+    """Return Kish's effective sample size, counting each cluster as one row."""
     if not weights.size:
         return 0.0
     weights = weights / weights.max(-1, keepdims=True).clip(np.finfo(float).tiny)

@@ -8,7 +8,7 @@ FAR_LEVEL = 0.03
 
 
 class Judges(Protocol):
-    """Held-out rows: the say that each has, and which of them err together."""
+    """Held-out rows, with their weights and the clusters in which errors are correlated."""
 
     @property
     def shares(self) -> np.ndarray: ...
@@ -19,10 +19,10 @@ class Judges(Protocol):
 
 @np.errstate(all="ignore")
 def simplest_within_noise(losses: np.ndarray, held_out: Judges, n_errors: float = 1) -> int:
-    """Return the first candidate whose loss is within so many standard errors of the least.
+    """Return the first candidate whose loss is within `n_errors` standard errors of the least.
 
-    `losses` is (candidates, rows), the simplest candidate first. The error is that of the
-    difference, row by row, so a row that is hard for every candidate adds nothing to it.
+    `losses` is (candidates, rows), with the simplest candidate first. The standard error is that of
+    the paired differences, so a row that is hard for every candidate adds nothing to it.
     """
     shares = held_out.shares
     excess = losses - losses[np.nan_to_num(losses @ shares, nan=np.inf).argmin()]
@@ -36,5 +36,5 @@ def simplest_within_noise(losses: np.ndarray, held_out: Judges, n_errors: float 
 
 
 def errors_at(level: float) -> int:
-    """At a far level a few rows make most of the loss, so its standard error is underrated."""
+    """Return how many standard errors to allow. At extreme levels they are underestimated."""
     return 1 if FAR_LEVEL < level < 1 - FAR_LEVEL else 2

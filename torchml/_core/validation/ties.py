@@ -1,4 +1,4 @@
-"""Targets that many rows share. An interval that misses one by a hair misses all those rows."""
+"""Targets that many rows share. An interval that just misses one misses all those rows."""
 
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ REACH = 0.15  # of the targets' typical distance from their median, or of the ga
 
 
 class Ties(NamedTuple):
-    """Those of one output."""
+    """The common tied targets of one output, and how far an interval may stretch to hold one."""
 
     values: np.ndarray  # rising
     reach: np.ndarray  # (1,)
@@ -22,7 +22,8 @@ class Ties(NamedTuple):
     def of(cls, y: np.ndarray) -> "Ties":
         values, counts = np.unique(y, return_counts=True)
         is_common = counts >= max(COMMON_SHARE * len(y), FEWEST_ROWS)
-        # Where every target is a tie, nothing lies between them that a wider reach could pass.
+        # If every target is a common tie, a wider reach takes in no other targets, so it is not
+        # capped.
         most = np.inf if is_common.all() and len(values) > 1 else spread_of(y)
         half = np.diff(values[is_common] / 2).min(initial=most)
         return cls(values[is_common], np.array([2 * REACH * half]))

@@ -113,7 +113,7 @@ class HeldOut:
 
     @cached_property
     def shares(self) -> np.ndarray:
-        """The say that each row has. They add up to 1."""
+        """Each row's tempered weight, scaled to a sum of 1."""
         weights = self.table.weights
         return shares_of(
             np.ones(len(self)) if weights is None else weights[self.rows], self.clusters
