@@ -27,9 +27,9 @@ def lazy_for_dask(method: Method) -> Method:
 
 
 def predict_lazily(predict: Callable[[Any, int], Any], X: Any) -> Any:
-    """Apply a function to each partition and its number. It returns an array or a tuple."""
+    """Apply `predict(partition, number)` lazily. It may return an array or a tuple of arrays."""
     blocks = split_features(X)
-    # No rows are enough to check the arguments now, and to learn the shapes.
+    # Predicting on an empty table checks the arguments now and reveals the output shapes.
     empty = predict(_no_rows(X), 0)
     results, lengths = map_lazily(predict, blocks, range(len(blocks))), known_lengths(X)
     if not isinstance(empty, tuple):

@@ -1,4 +1,4 @@
-"""X, y and sample_weight as matching runs of rows, none of which is computed yet."""
+"""Split X, y and sample_weight into matching ranges of rows, without loading them."""
 
 import math
 from bisect import bisect_right
@@ -41,7 +41,7 @@ class Partitions(NamedTuple):
     ) -> "Partitions":
         """Match rows by position, however each argument is divided. `outlines` are those of X.
 
-        An X and a y from one shuffle match only where one computation reads them both.
+        If X and y come from the same shuffle, their rows match only within a single computation.
         """
         if y is None:
             raise ValueError("This model requires y to be passed, but the target y is None.")
@@ -75,7 +75,7 @@ def is_frame(collection: Any) -> bool:
 
 
 def split_features(X: Any) -> list[Any]:
-    """Return the partitions of X for a lazy result, which users pair with rows computed apart."""
+    """Return the partitions of X for a lazy prediction, whose row order must be repeatable."""
     blocks = split_table(X)
     require_repeatable(X, find_shuffles(X, blocks), "X")
     return blocks
@@ -90,7 +90,7 @@ def split_table(X: Any) -> list[Any]:
 
 
 def known_lengths(collection: Any) -> list[Any]:
-    """Return the number of rows in each partition, or NaN where it takes computing."""
+    """Return the number of rows in each partition, or NaN where Dask does not know it yet."""
     return [math.nan] * collection.npartitions if is_frame(collection) else [*collection.chunks[0]]
 
 
@@ -102,7 +102,8 @@ def require_weight(total: float) -> None:
 def _split(collection: Any, name: str) -> list[Any]:
     if getattr(type(collection), "ndim", None) is None or collection.ndim == 0:
         raise TypeError(f"{name} must be a Dask array or frame with rows, got {collection!r}.")
-    # Optimised apart, an X and a y from one shuffled frame could come in different orders.
+    # If their graphs were optimised separately, an X and a y from one shuffled frame could come in
+    # different orders.
     if is_frame(collection):
         return collection.to_delayed(optimize_graph=False)
     array = collection.data if is_xarray(collection) else collection
@@ -111,7 +112,7 @@ def _split(collection: Any, name: str) -> list[Any]:
 
 
 def _check_shuffles(given: dict[str, Any], blocks: dict[str, list[Any]]) -> bool:
-    """Return whether all arguments with rows come from one shuffle; else each needs an order."""
+    """Return whether all arguments share a shuffle. If not, require a repeatable order of each."""
     shuffles = {name: find_shuffles(given[name], parts) for name, parts in blocks.items()}
     in_memory = any(np.ndim(values) for name, values in given.items() if name not in blocks)
     if not in_memory and len(set(shuffles.values())) == 1:
@@ -122,7 +123,7 @@ def _check_shuffles(given: dict[str, Any], blocks: dict[str, list[Any]]) -> bool
 
 
 def _outlines(values: Any, blocks: list[Any] | None) -> list[Any]:
-    """Return the outlines of the partitions, delayed if need be. Values in memory are one."""
+    """Return each partition's outline, perhaps delayed. Data in memory is one partition."""
     if blocks is None:
         return [outline(values)] if np.ndim(values) else []
     lengths = known_lengths(values)

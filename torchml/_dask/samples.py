@@ -36,7 +36,8 @@ def deal(
 ) -> Dealt:
     """Draw up to `most` samples of at least about `size` rows, besides the client's.
 
-    The client gets all rows if they are too few for that, and a sample of that size if `most` is 0.
+    If there are too few rows for that, the client gets them all. If `most` is 0, only the client
+    gets a sample, of about `size` rows.
     """
     n_rows, n_own = sum(counts), CLIENT_ROWS if most else size
     if partitions.spans[-1].stop < n_own + size:
@@ -48,7 +49,8 @@ def deal(
         edges = (n_own + np.linspace(0, n_dealt, n_dealt // size + 1)) / n_rows
     starts, n_samples = np.cumsum([0, *counts[:-1]]).tolist(), 1 if edges is None else len(edges)
     hands = map_lazily(partial(_deal_partition, schema, edges, seed), *partitions, starts)
-    # One computation deals them all, since a second might find a shuffled frame in another order.
+    # All samples are drawn in one computation, because a second one might see a shuffled frame in
+    # another order.
     target, own, *others = persist(
         [partitions.labels[0].target, *([hand[i] for hand in hands] for i in range(n_samples))]
     )
@@ -72,10 +74,11 @@ def _deal_partition(
     span: range,
     start: int,
 ) -> list[Sample]:
-    """Give each row with weight a uniform number, and cut those at the edges. None keeps all rows.
+    """Assign each row of nonzero weight to a sample, by a uniform draw binned at `edges`.
 
-    `start` rows with weight come before these. They use up as many numbers of one stream, so the
-    samples do not depend on where partitions end.
+    If `edges` is None, all rows go to one sample. `start` counts the weighted rows in earlier
+    partitions. The random stream skips that many draws, so the samples do not depend on where
+    partitions end.
     """
     weights, chosen = labels.all_weights(), [np.arange(len(span))]
     if edges is not None:

@@ -63,7 +63,7 @@ def _losses(
 
 
 def _quantiles(labels: list[Any], levels: np.ndarray, n_outputs: int) -> np.ndarray:
-    """Find exact weighted quantiles (outputs, levels) digit by digit, in one pass for each."""
+    """Find exact weighted quantiles (outputs, levels) by radix selection, one pass per digit."""
     found = np.full((n_outputs, len(levels)), np.iinfo(np.int64).min)
     for shift in reversed(range(0, 64, _DIGIT_BITS)):
         below = _sum_over(partial(_weigh_digits, found, shift), labels).cumsum(-1)
@@ -73,7 +73,7 @@ def _quantiles(labels: list[Any], levels: np.ndarray, n_outputs: int) -> np.ndar
 
 
 def _weigh_digits(found: np.ndarray, shift: int, labels: Labels) -> np.ndarray:
-    """Sum weights by the next digit. Rows that differ in earlier ones count at either end."""
+    """Sum weights by the next digit. Rows with another prefix go in the first or last bin."""
     keys, size = _flip_negatives(labels.y.view(np.int64)) >> shift, 2**_DIGIT_BITS
     weights = np.empty((*found.shape, size))
     for (output, level), first in np.ndenumerate(found >> shift):

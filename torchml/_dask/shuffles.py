@@ -6,16 +6,21 @@ from typing import Any
 
 from torchml._dask.tasks import compute, map_lazily
 
-# These gather rows as they arrive. A persisted result keeps the name, but not the gathering.
+# These shuffles collect rows in order of arrival. A persisted result keeps the shuffle's name but
+# not its collecting step, so both patterns must match.
 _GATHERING = re.compile(r"zpartd|shuffle-barrier")
 _BY_ARRIVAL = re.compile(r"diskshuffle|p2pshuffle|hashjoinp2p")
-# These follow the partitions, which Dask merges for Parquet according to the columns it needs.
+# The row order of these shuffles depends on the partitioning, which for Parquet depends on the
+# columns that Dask needs to read.
 _PARQUET = re.compile(r"read_?parquet")
 _BY_PARTITION = re.compile(r"taskshuffle|simpleshuffle|broadcastjoin")
 
 
 def find_shuffles(collection: Any, blocks: list[Any]) -> frozenset[str]:
-    """Name such steps behind a collection's delayed blocks. One graph runs each name once."""
+    """Return the names of the steps behind these blocks that can reorder rows.
+
+    Within one graph, Dask runs each named step only once.
+    """
     names = {str(key[0] if isinstance(key, tuple) else key) for key in blocks[0].dask}
     found: set[str] = set()
     if any(map(_GATHERING.search, names)):
@@ -72,5 +77,5 @@ def _sort_keys(expression: Any) -> Iterator[Any]:
 
 
 def _has_ties(keys: Any) -> bool:
-    """A sort puts equal keys in one partition."""
+    """Check one partition for equal keys. That is enough, since a sort keeps them together."""
     return bool(keys.duplicated().any())

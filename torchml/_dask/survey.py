@@ -17,7 +17,7 @@ from torchml._inputs.series import Cells, read_cells
 from torchml._inputs.tables import Table, as_table
 from torchml._inputs.zones import common_zone, find_zone
 
-# Stands for a column that only its distinct values, from all partitions, can settle.
+# Marks a column whose type can be decided only from its distinct values in all partitions.
 _UNSETTLED = Column("category")
 
 

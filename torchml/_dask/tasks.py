@@ -1,4 +1,4 @@
-"""Hand work to Dask, so that what all tasks share travels once and outlives any worker."""
+"""Submit work to Dask so that shared data is sent once and survives the loss of a worker."""
 
 from collections.abc import Callable, Iterable
 from functools import partial, reduce
@@ -36,7 +36,7 @@ def compute(results: Any) -> Any:
 
 
 def persist(results: Any) -> Any:
-    """The same, but keep the results where they are computed, and return them still delayed."""
+    """Compute delayed results, keep them on the workers, and return them still delayed."""
     import dask
 
     return dask.persist(results)[0]
