@@ -1,6 +1,6 @@
 """Convert the fit in a file of an older format, so that models know only the newest layout.
 
-A migrated model gives the answers that it gave. It lacks every rule that came later.
+A migrated model predicts as it did when it was saved. Rules added since do not apply to it.
 """
 
 from collections.abc import Callable
@@ -63,7 +63,7 @@ def _from_1(name: str, fit: Fit) -> Fit:
 
 
 def _ridge_2(fit: Fit) -> Fit:
-    """One set of errors served every row. The sampled rows of a stream are dropped."""
+    """Convert a Ridge fit that had one set of errors for all rows. Drop a stream's sampled rows."""
     any_row = {
         "values": fit["residuals"],
         "weights": fit["residual_weights"],
@@ -82,7 +82,7 @@ def _predictor_2(learner: Fit, intervals: Fit, n_features: int) -> Fit:
 
 
 def _intervals_2(scores: np.ndarray, ranks: np.ndarray) -> Fit:
-    """`ranks` were running weights, in units of effective rows. No row was a repeat."""
+    """Convert `ranks`, which were cumulative weights in effective rows. No row is a repeat."""
     count = float(ranks[0, 0, -1]) if ranks.size else 0.0
     new = {"values": scores, "weights": np.diff(ranks, prepend=0), "count": count}
     return {"scores": [new, {"values": scores[..., :0], "weights": None, "count": 0.0}]}
@@ -118,7 +118,7 @@ def _from_2(name: str, fit: Fit) -> Fit:
 
 
 def _stack_3(stack: Fit) -> Fit:
-    """Nothing was boosted, and every forest pooled the rows of its leaves."""
+    """Convert a stack of version 2, which had no boosted trees and only pooling forests."""
     members = [{**member, "size": LEAVES, "directions": None} for member in stack["members"]]
     return {**stack, "boosted": None, "members": members}
 

@@ -1,4 +1,4 @@
-"""What a fit leaves behind, and its flat form: a JSON outline and named tensors."""
+"""The record of a fit, and its flat form for saving: a JSON outline and named tensors."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -45,13 +45,13 @@ class Fitted(Generic[State]):
     levels: tuple[float, ...] | None = None
     # The rules for the ends of intervals; None for a model that was saved before there were any.
     ends: EndRules | None = None
-    # These become the module's own buffers, which `.to()` replaces within this very dict.
+    # The module adopts this dict as its buffers, so `.to()` replaces the tensors inside it.
     buffers: dict[str, torch.Tensor] = field(default_factory=dict)
-    # The names of the fit's buffers, once that dict is a module's and may hold the user's too.
+    # The names of the fit's own buffers. A module's dict may also hold buffers that the user added.
     buffer_names: tuple[str, ...] | None = None
     # Models inside `state`, which `.to()` must reach too.
     models: tuple[Any, ...] = ()
-    # For later rows; None until the first update, unless there is a time column.
+    # Calibrates later rows. Without a time column, it is None until the first update.
     outlook: Outlook | None = None
 
     def own_buffers(self) -> dict[str, torch.Tensor]:
@@ -62,7 +62,7 @@ class Fitted(Generic[State]):
 def fetch_tensor(
     saved: Mapping[str, Any], name: str, shape: tuple[int | None, ...] | None = None
 ) -> torch.Tensor:
-    """Return a floating tensor of untrusted state. None is any length, or any shape."""
+    """Return a floating tensor from untrusted state. None allows any length, or any shape."""
     tensor = fetch(saved, name, torch.Tensor)
     floats = [torch.float64, torch.float32, torch.float16, torch.bfloat16]
     check_layout(name, tensor, floats, tensor.shape if shape is None else shape)
@@ -71,7 +71,7 @@ def fetch_tensor(
 
 @contextmanager
 def reading(source: str) -> Iterator[None]:
-    """Turn whatever malformed state makes its reader raise into one ValueError."""
+    """Turn any error from reading malformed state into a ValueError that names the source."""
     try:
         yield
     except (
@@ -87,7 +87,10 @@ def reading(source: str) -> Iterator[None]:
 
 
 def raise_if_out_of_memory(error: Exception) -> None:
-    """Keep a lack of memory from passing for damage. On the CPU, torch has no class for it."""
+    """Raise out-of-memory errors as such, so that they are not reported as a damaged file.
+
+    On the CPU, torch raises only a plain RuntimeError for them.
+    """
     if isinstance(error, MemoryError | torch.OutOfMemoryError):
         raise error
     if isinstance(error, RuntimeError) and "DefaultCPUAllocator" in str(error):
