@@ -15,7 +15,7 @@ from torchml.model import Model
 
 
 class TreeModel(Model):
-    """The `state` of its fit has a `predictor`."""
+    """A model whose fitted `state` has a `predictor` attribute."""
 
     n_jobs: int | None
     _same_bits_in_any_batch = True
@@ -56,7 +56,7 @@ class TreeModel(Model):
         )
         if forecaster is None:
             return split
-        # A series without a past is as new as any unseen category. It gets only the common trend.
+        # A series that fit did not see is treated as an unseen category, plus the common trend.
         return split._replace(is_later=split.is_later & forecaster.knows(split.rows.features))
 
     def _ladders(self, fitted: Fitted, X: Any, outlook: Outlook | None) -> np.ndarray:
@@ -78,7 +78,7 @@ class TreeModel(Model):
 
 
 def _trend_due(fitted: Fitted, features: Any) -> tuple[CommonTrend, np.ndarray, Outlook] | None:
-    """Return the common trend and what it needs, if any of these rows is a later one."""
+    """Return the common trend and its arguments, or None if it applies to none of these rows."""
     trend, outlook = fitted.state.predictor.common_trend, fitted.outlook
     if trend is None or outlook is None or outlook.time is None:
         return None

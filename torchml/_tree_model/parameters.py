@@ -1,4 +1,4 @@
-"""From an estimator's parameters to the rules that the grower follows."""
+"""Turn an estimator's parameters into the rules for growing its trees."""
 
 import math
 from collections.abc import Mapping
@@ -32,7 +32,7 @@ def count_threads(n_jobs: Any, default: int) -> int:
     """Read `n_jobs` as scikit-learn does: -1 is all cores, -2 all but one, and None asks joblib."""
     if n_jobs is None:
         backend, n_jobs = get_active_backend()
-        if n_jobs is None:  # the cores are taken already inside a worker of a parallel search
+        if n_jobs is None:  # inside a worker of a parallel search, the cores are already busy
             n_jobs = 1 if backend.nesting_level else default
     elif check_integer(n_jobs, "n_jobs", -(2**15), 2**15) == 0:
         raise ValueError("n_jobs must not be 0.")
@@ -67,7 +67,7 @@ def loss_per_impurity(model: Any, total_weight: float, n_outputs: int) -> float:
 def read_rules(
     model: Any, sample: SortedRows, *, random_thresholds: bool, shuffle: bool, auto_leaf: int
 ) -> Rules:
-    """Check the parameters that trees and forests share, and settle them for a table's rows."""
+    """Check the parameters that trees and forests share, and resolve them for this sample."""
     levels = trained_levels(model)
     n_outputs, n_rows = sample.y.shape
     n_features, min_leaf = len(sample.features), auto_leaf
@@ -97,7 +97,7 @@ def read_rules(
 
 
 def read_constraints(constraints: Any, schema: Schema) -> dict[str, Any]:
-    """Return what `TrainingRows` holds of a sequence for the columns, or of a dict by name."""
+    """Turn `monotonic_cst`, a sequence or a dict by name, into fields of `TrainingRows`."""
     if constraints is None:
         return {}
     if isinstance(constraints, Mapping):
@@ -116,7 +116,7 @@ def read_constraints(constraints: Any, schema: Schema) -> dict[str, Any]:
             raise ValueError(f"monotonic_cst cannot order the categories of {feature.name!r}.")
     directions = np.zeros(schema.n_features, np.int8)
     directions[: schema.n_columns] = given
-    # The hour or weekday of a constrained timestamp would let predictions turn back.
+    # A split on the hour or weekday of a constrained timestamp would break its constraint.
     derived = range(schema.n_columns, schema.n_features)
     unused = tuple(index for index in derived if given[schema.features[index].column])
     return {"directions": directions, "unused": unused}

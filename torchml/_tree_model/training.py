@@ -1,4 +1,4 @@
-"""From the arguments of `fit` to the rows that the engine takes."""
+"""Turn the arguments of `fit` into the training rows that the engine takes."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -27,9 +27,9 @@ class Training(NamedTuple):
     target: Target
     table: TrainingRows
     total_weight: float  # in the user's units
-    # Of Dask data that is too large for the client, the table is only a sample.
-    positions: np.ndarray | None = None  # of its rows in the whole
-    samples: Samples | None = None  # further ones, on the workers
+    # If Dask data is too large for the client, `table` is only a sample of it.
+    positions: np.ndarray | None = None  # of the table's rows in the whole data
+    samples: Samples | None = None  # further samples, which stay on the workers
 
     @classmethod
     def read(
@@ -67,7 +67,10 @@ class Training(NamedTuple):
         sample_size: Callable[[int], int],
         most_samples: int,
     ) -> tuple["Training", int]:
-        """Return also how many rows have weight. `sample_size` is told that number too."""
+        """Read Dask data, and also return the number of rows with nonzero weight.
+
+        `sample_size` maps that number to the size of each sample.
+        """
         if clusters is not None:
             raise TypeError("clusters cannot be used with a Dask X. Fit on rows in memory.")
         schema, partitions = read_partitions(X, y, sample_weight)
