@@ -9,32 +9,36 @@ from torchml.ensemble._stacked import StackedModel
 
 
 class AutoQuantileForest(StackedModel):
-    """A boosted centre and a blend of quantile forests, weighed on held-out rows.
+    """Gradient boosting and a blend of quantile forests, weighted by held-out loss.
 
-    The centre is boosted in three ways: with deep trees, with shallow ones, and from a linear
-    trend. Three forests then learn the spread: from the residuals, from the targets of rows with a
-    like centre, and from those of the nearest rows. Held-out loss gives each part its weight.
+    Boosting predicts a central value for each row, its *centre*. Three boosted models are combined:
+    one of deep trees, one of shallow trees, and one that starts from a linear trend.
+
+    Three forests then learn the spread around the centre. They use the residuals, the targets of
+    rows with a similar centre, and the targets of the nearest rows.
 
     Parameters
     ----------
     quantile : float or sequence of float, default=0.5
-        The level that `predict` gives (0.5 if several) and the levels that `score` judges.
-        Any others can be asked for without a refit.
+        The quantile level that `predict` returns by default, and that `score` evaluates. With
+        several levels, `score` evaluates them all and `predict` returns the median. Any other level
+        can be predicted without a refit.
     n_estimators : int, default=100
         The number of trees in each forest. Boosting stops by itself, after at most seven times
         as many rounds.
     monotonic_cst : sequence or dict, optional
-        1, -1 or 0 for each column, or by column name: no quantile, mean or end of an interval
-        falls (1) or rises (-1) with that column. The trend and the forests of targets, which
-        cannot promise this, then give way to parts that can.
+        A constraint for each column, or a dict of them by column name. As the column increases, no
+        quantile, mean or end of an interval decreases (1) or increases (-1); 0 sets no constraint.
+        The linear trend and the two forests of targets cannot guarantee this, so they are replaced
+        by parts that can.
     time : str, int or None, default="auto"
-        The column that orders the rows, by name or position; "auto" takes the timestamp that
-        reaches latest. Rows later than all training rows follow the level and the trend of their
-        series, and are calibrated on forward folds.
+        The name or position of the time column. "auto" picks the timestamp column with the latest
+        values. Predictions for rows later than all training rows follow the level and trend of
+        their series, and are calibrated on forward folds (time-ordered backtests).
     n_jobs : int, optional
         Threads for fitting and predicting; all cores by default. Results do not depend on it.
     random_state : int, RandomState or Generator, optional
-        Seeds every draw.
+        The seed of all random choices in the fit.
     verbose : int, default=0
         Whether to show a progress bar.
 

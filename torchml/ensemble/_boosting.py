@@ -12,49 +12,53 @@ from torchml.ensemble._stacked import StackedModel
 
 
 class GradientBoostingRegressor(StackedModel):
-    """Gradient boosting for every quantile at once, which stops early by itself.
+    """Gradient boosting that predicts any quantile from one fit, with automatic early stopping.
 
-    Trees are boosted to find each row's centre, without each of up to five folds. Pinball trees
-    then learn the spread from the held-out rows, which also calibrate quantiles and intervals.
+    Boosted trees predict a central value for each row. They are fitted up to five times, each time
+    leaving out one fold. Forests grown on the pinball loss then learn the spread from the held-out
+    rows, which also calibrate the quantiles and intervals.
 
     Parameters
     ----------
     quantile : float or sequence of float, default=0.5
-        The level that `predict` gives (0.5 if several) and the levels that `score` judges.
-        Any others can be asked for without a refit.
+        The quantile level that `predict` returns by default, and that `score` evaluates. With
+        several levels, `score` evaluates them all and `predict` returns the median. Any other level
+        can be predicted without a refit.
     n_estimators : int, default=600
-        The most rounds of boosting. Each forest of pinball trees has a tenth as many trees, but
-        from 10 to 50.
+        The maximum number of boosting rounds. Each forest that learns the spread has a tenth as
+        many trees, but at least 10 and at most 50.
     learning_rate : float, default=0.1
         The share of each tree's step that is taken, above 0 and up to 1.
     max_depth : int, None or "auto", default="auto"
-        Of the boosted trees. "auto" grows with the rows: 4 for 300, and 11 for 300,000.
+        The maximum depth of the boosted trees. With "auto" it depends on the number of rows: 4 for
+        300 rows, and 11 for 300,000.
     min_samples_leaf : int or float, default=5
         The fewest rows in a leaf of a boosted tree, or their share of all rows.
     subsample : float or "auto", default="auto"
-        The share of the rows that chooses a boosted tree's splits. "auto" is 0.7, but at most
-        100,000 rows. All rows set the values of its leaves.
+        The fraction of the rows used to choose each boosted tree's splits. "auto" means 0.7, up to
+        100,000 rows. Leaf values are computed without subsampling.
     n_iter_no_change : int or None, default=20
-        Boosting stops once so many rounds, and the last fifth of all, have hardly lowered the
-        held-out loss, and goes back to the best round. None keeps all `n_estimators` rounds.
+        Boosting stops when the held-out loss has barely improved for this many rounds, or for the
+        last fifth of the rounds if that is longer. It then goes back to the best round. None keeps
+        all `n_estimators` rounds.
     monotonic_cst : sequence or dict, optional
-        1, -1 or 0 for each column, or by column name: no quantile, mean or end of an interval
-        falls (1) or rises (-1) with that column.
+        A constraint for each column, or a dict of them by column name. As the column increases, no
+        quantile, mean or end of an interval decreases (1) or increases (-1); 0 sets no constraint.
     time : str, int or None, default="auto"
-        The column that orders the rows, by name or position; "auto" takes the timestamp that
-        reaches latest. Rows later than all training rows follow the level and the trend of their
-        series, and are calibrated on forward folds.
+        The name or position of the time column. "auto" picks the timestamp column with the latest
+        values. Predictions for rows later than all training rows follow the level and trend of
+        their series, and are calibrated on forward folds (time-ordered backtests).
     n_jobs : int, optional
         Threads for fitting and predicting; all cores by default. Results do not depend on it.
     random_state : int, RandomState or Generator, optional
-        Seeds every draw.
+        The seed of all random choices in the fit.
     verbose : int, default=0
         Whether to show a progress bar.
 
     Attributes
     ----------
     n_estimators_ : int
-        The rounds that were kept; with several outputs, the most for any of them.
+        The number of boosting rounds kept. With several outputs, it is the largest such number.
     feature_importances_ : ndarray of shape (columns,)
         Each column's share of the loss that boosting removed on held-out rows.
     """

@@ -36,7 +36,7 @@ from torchml._tree_model.parameters import (
 from torchml._tree_model.training import Training
 from torchml.ensemble._queries import ForestQueries, ForestState
 
-# Of Dask data, each group of trees has a sample of its own. `max_samples` can ask for more rows.
+# With Dask data, each group of trees gets its own sample. `max_samples` can ask for more rows.
 SAMPLE_ROWS, MOST_SAMPLES = 100_000, 20
 
 
@@ -124,7 +124,7 @@ class ForestRegressor(ForestQueries):
     def _read(
         self, X: Any, y: Any, sample_weight: Any, clusters: Any, seed: int
     ) -> tuple[Training, float | None]:
-        """Return the training rows, and a tree's draws for each row of the sample that it has."""
+        """Return the training rows, and the bootstrap draws per row of a tree's sample."""
         arguments = X, y, sample_weight, clusters, self.time, self._count_threads()
         if not is_dask(X):
             data = Training.read(*arguments)
@@ -196,7 +196,10 @@ def _earlier_fit(kept: Fitted, data: Training, digest: int, n_trees: int) -> Pre
 
 
 def _digest(data: Training) -> int:
-    """Hash the rows in their order, and any constraints. Odd factors lose no bits, modulo 2**64."""
+    """Hash the rows in their order, and any constraints.
+
+    The multipliers are odd, so they lose no bits modulo 2**64.
+    """
     table = data.table
     labels = table.y if table.clusters is None else np.column_stack([table.y, table.clusters])
     if data.samples is not None:  # the forest keeps none of these rows to compare with
@@ -210,8 +213,9 @@ def _digest(data: Training) -> int:
 class RandomForestRegressor(ForestRegressor):
     """A quantile regression forest of exact trees.
 
-    A row's predicted distribution is the training targets, each weighted by its mean share of the
-    leaves that the row falls in (Meinshausen, 2006). `predict_interval` is calibrated out of bag.
+    A row's predicted distribution is a weighted set of the training targets. A target's weight is
+    its share of the leaf that the row falls in, averaged over the trees (Meinshausen, 2006).
+    `predict_interval` is calibrated on out-of-bag rows.
 
     Parameters
     ----------
@@ -224,11 +228,13 @@ class RandomForestRegressor(ForestRegressor):
     max_depth : int, optional
         The most splits between a root and a leaf.
     min_samples_split : int or float, default=2
-        The fewest distinct drawn rows, or the least fraction of all rows, in a node that may split.
+        The minimum number of distinct bootstrap rows that a node needs in order to split. A float
+        is a fraction of all rows.
     min_samples_leaf : int, float or "auto", default="auto"
-        The fewest distinct drawn rows, or the least fraction of all rows, in a leaf. A number
-        gives the plain forest. With "auto", held-out loss chooses the size of the nodes that
-        predict, for the middle and for each tail, and the quantiles are calibrated.
+        The minimum number of distinct bootstrap rows in a leaf. A float is a fraction of all rows.
+        A number gives a standard quantile forest. With "auto", predictions may come from larger
+        nodes above the leaves. Held-out loss chooses their size, separately for the middle
+        quantiles and for each tail, and the quantiles are calibrated.
     min_weight_fraction_leaf : float, default=0.0
         The least share of a tree's total weight in a leaf.
     max_features : int, float, "sqrt", "log2" or None, default=1.0
@@ -236,7 +242,7 @@ class RandomForestRegressor(ForestRegressor):
     max_leaf_nodes : int, optional
         Grow the splits that gain most, up to this many leaves in each tree.
     min_impurity_decrease : float, default=0.0
-        The least by which a split must lower its whole tree's impurity.
+        A node is split only if that lowers the impurity of the whole tree by at least this.
     ccp_alpha : float, default=0.0
         Prune the subtrees that lower the impurity by no more than this for each split.
     monotonic_cst : sequence or dict of {-1, 0, 1}, optional
@@ -245,28 +251,31 @@ class RandomForestRegressor(ForestRegressor):
     bootstrap : bool, default=True
         Whether each tree draws its rows with replacement, or takes them all.
     max_samples : int or float, optional
-        The number of draws for each tree, or their ratio to the number of rows. Of a large Dask
-        `X`, each group of trees has its own sample of about 100,000 rows, or this many if more.
+        The size of each tree's bootstrap sample, as a count or as a fraction of the rows. With a
+        large Dask `X`, each group of trees is grown on its own sample of about 100,000 rows, or of
+        `max_samples` rows if that is more.
     oob_score : bool, default=False
         Whether to offer `oob_prediction_` and `oob_score_`.
     warm_start : bool, default=False
-        Whether fitting the same data again keeps the trees there are, and adds more.
+        Whether another fit on the same data keeps the existing trees and adds to them.
     time : str, int or None, default="auto"
-        The column that orders the rows, by name or position; "auto" takes the timestamp that
-        reaches latest. Rows later than all training rows are calibrated on forward folds, and
-        with "auto" leaves they follow the level and the trend of their series.
+        The name or position of the time column. "auto" picks the timestamp column with the latest
+        values. Predictions for rows later than all training rows are calibrated on forward folds
+        (time-ordered backtests). With `min_samples_leaf="auto"`, they also follow the level and
+        trend of their series.
     n_jobs : int, optional
         Threads for fitting and predicting; all cores by default. Results do not depend on it.
     random_state : int, RandomState or Generator, optional
-        Seeds every draw.
+        The seed of all random choices in the fit.
     verbose : int, default=0
         Whether to show a progress bar.
 
     Attributes
     ----------
     feature_importances_ : ndarray of shape (columns,)
-        Each column's share of the loss that splits removed: out of bag under "auto", so that
-        noise earns nothing, and otherwise on each tree's own rows.
+        Each column's share of the loss that splits removed. With `min_samples_leaf="auto"`, it is
+        measured out of bag, so that splits on noise get no credit. Otherwise it is measured on each
+        tree's own training rows.
     oob_prediction_ : ndarray
         `predict` for each training row from the trees that did not draw it; NaN if all did.
     oob_score_ : float

@@ -1,4 +1,4 @@
-"""What a fitted forest can say beyond what every model can."""
+"""The methods and attributes that a fitted forest adds to those of every model."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -20,7 +20,7 @@ from torchml._io.state import Fitted
 from torchml._torch.outputs import deliver, deliver_indices
 from torchml._tree_model.base import TreeModel
 
-# Stands for the training rows, each seen only by the trees that did not draw it.
+# Passed in place of X, this asks for out-of-bag predictions of the training rows.
 OUT_OF_BAG = object()
 _ROWS_NOT_KEPT = (
     "This forest kept only samples of its Dask data, so it has no out-of-bag value for each row. "
@@ -30,11 +30,12 @@ _ROWS_NOT_KEPT = (
 
 class ForestState(NamedTuple):
     predictor: Predictor[Forest]
-    node_size: int  # that the plain prediction comes from
+    node_size: int  # the size of the nodes that the plain prediction comes from
     seed: int
-    digest: int  # of the training data, by which a warm start knows it
-    positions: np.ndarray | None  # of the forest's rows in Dask data, if it has only some
-    held_out_score: float | None = None  # if it grew on the workers, and so has no out-of-bag rows
+    digest: int  # a hash of the training data, which a warm start checks
+    positions: np.ndarray | None  # of the forest's rows in Dask data, if it kept only samples
+    # Replaces the out-of-bag score for a forest grown on Dask workers.
+    held_out_score: float | None = None
 
     @property
     def forest(self) -> Forest:
@@ -50,14 +51,16 @@ class ForestQueries(TreeModel):
     def neighbors(self, X: Any, n_neighbors: int = 5) -> tuple[Any, Any]:
         """Find the training rows that weigh most in each row's prediction.
 
-        Under `monotonic_cst` they are the rows that are most alike in the other columns. The
-        prediction mixes their targets, each moved to the row's own place along the constraints.
+        Under `monotonic_cst`, these are the rows that are most similar in the unconstrained
+        columns. The prediction mixes their targets, after adjusting each target to this row's
+        values of the constrained columns.
 
         Returns
         -------
         indices, weights : ndarray or Tensor of shape (rows, n_neighbors)
-            Positions in the training data, heaviest first, and their shares of the predicted
-            distribution. Where fewer rows share a leaf with the row, -1 and 0 fill the rest.
+            The positions of those rows in the training data, by decreasing weight, and their
+            weights in the predicted distribution. If too few training rows share a leaf with the
+            row, the indices are padded with -1 and the weights with 0.
         """
         fitted = self._fit_for(X)
         forest, size, positions = (

@@ -16,7 +16,7 @@ from torchml._tree_model.base import TreeModel
 from torchml._tree_model.parameters import read_constraints
 from torchml._tree_model.training import Training
 
-# Of Dask data, each member of the centre is boosted on a sample of its own.
+# With Dask data, each of the boosted models that make up the centre gets its own sample.
 SAMPLE_ROWS, MOST_SAMPLES = 500_000, 4
 
 
@@ -32,7 +32,7 @@ class StackedModel(TreeModel):
     verbose: int
 
     def _plan(self, n_rows: int, /) -> Plan:
-        """Check the parameters of the estimator's own."""
+        """Check the parameters that are specific to this estimator, and return its plan."""
         raise NotImplementedError
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, clusters: Any = None) -> Self:
