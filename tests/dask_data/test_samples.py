@@ -116,3 +116,10 @@ def test_sparse_partitions(rng):
     X, y = waves(rng, 4000)
     lazy = da.from_array(X, (900, 3)).map_blocks(sparse.csr_array)
     assert forest().fit(lazy, y).score(X, y) > 0.3
+
+
+@pytest.mark.parametrize("make", [forest, booster])
+def test_copies_on_the_workers_do_not_pass_for_new_rows(make, rng):
+    (X, y), (X_new, y_new) = waves(rng, 1500), waves(rng, 3000)
+    model = make().fit(da.from_array(X.repeat(8, axis=0), 900), y.repeat(8))
+    assert 0.74 < ml.metrics.coverage(y_new, *model.predict_interval(X_new, 0.8)) < 0.93

@@ -136,3 +136,10 @@ def test_a_new_series_follows_the_trend_of_the_others(make, grows):
         found = ask(new)
         assert found[day == 129].mean() - found[day == 99].mean() == pytest.approx(rise, rel=0.3)
         np.testing.assert_array_equal(found[day == 50], ask(new[day == 50]))
+
+
+def test_series_that_grow_from_around_zero_are_told_apart():
+    X, day, series, rng = panel(130, 140)
+    y = 2 * rng.normal(size=140)[series] + 0.2 * day + rng.normal(size=len(day))
+    past, new = (day < 100) & (series < 40), (day >= 100) & (series >= 40)
+    assert covered(forest().fit(X[past], y[past]), X[new], y[new]).mean() > 0.65

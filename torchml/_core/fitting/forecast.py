@@ -155,10 +155,14 @@ def _find_series(table: TrainingRows, timeline: Timeline) -> tuple[int, ...]:
         unit = np.quantile(np.abs(y[y != 0]), 0.05) if y.any() else 1.0
         compressed = np.arcsinh((y / unit).clip(-1e300, 1e300))
     key: tuple[int, ...] = ()
-    while len(key) < MOST_COLUMNS and (
-        more := search.extend(compressed, [key], columns, SERIES_SHARE, names_only=True)
-    ):
-        key = more
+    # Series that differ by an amount, and grow from near zero, show only in the plain targets.
+    for values in (compressed, y / (np.abs(y).max() or 1)):
+        while len(key) < MOST_COLUMNS and (
+            more := search.extend(values, [key], columns, SERIES_SHARE, names_only=True)
+        ):
+            key = more
+        if key:
+            break
     return key
 
 

@@ -160,7 +160,7 @@ def fit_forest(
     predictor = Predictor(
         encoded.encoding,
         forest,
-        *calibrate(table, trials, run, search, random, _judging_rows(table, level)),
+        *calibrate(table, trials, run, search, random, _judging_rows(table, level), None, samples),
     )
     if (calibration := predictor.calibration) is None:
         return FittedForest(with_refits(predictor, table, run), LEAVES, positions)

@@ -1,6 +1,7 @@
 """Fit a boosted stack, and calibrate it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -17,9 +18,12 @@ from torchml._core.predictor import Predictor
 from torchml._core.samples import Samples
 from torchml._core.trees.rules import Rules
 from torchml._core.trees.training import TrainingRows
-from torchml._core.validation.calibrate import calibrate
+from torchml._core.validation.calibrate import Units, calibrate
+from torchml._core.validation.folds import Fold
+from torchml._core.validation.novelty import feature_digests, ignored_features
 from torchml._core.validation.quantiles import QuantileSearch
 from torchml._core.validation.ties import Ties
+from torchml._core.validation.trials import FoldTrial
 
 SEARCH = QuantileSearch([(-160, -640, -2560), (60, 250, 1000, 4000)])
 PILOT_DRAWS = 20_000
@@ -41,7 +45,7 @@ def fit_stacks(
     light = Stacker(plan.for_trials(), random, report).fit
     encoded = encoder.encode(features, rows)
     folds = cross_folds(table, rows, plan.schedule.rows_boosted, random)
-    run = partial(run_trials, encoder, features, light)
+    run = partial(_run_trials, encoder, features, replace(stacker, plan=plan.for_trials()))
     # A held-out row's target would leak into the trees through the statistics of its category. So
     # one fold is left out of the statistics, if it is large enough to calibrate on. Otherwise
     # separate fits are needed.
@@ -54,12 +58,32 @@ def fit_stacks(
     else:
         stacks = stacker.cross_fit(encoded, rows, folds)[0]
         trials = [*run(draw_folds(table, TRIAL_ROWS, random))]
-    calibrated = calibrate(table, trials, run, SEARCH, random, unit_feature=_unit_feature(table))
+    units = None
+    if (feature := _unit_feature(table)) is not None:
+        # A new ID lies far out in the model's distributions, and how far depends on how sharp they
+        # are. So these trials must be as thorough as the model.
+        thorough = Stacker(plan, random, report).fit
+        units = Units(feature, partial(run_trials, encoder, features, thorough))
+    calibrated = calibrate(table, trials, run, SEARCH, random, units=units, samples=samples)
     ties = tuple(map(Ties.of, table.y[rows].T))
     predictor = Predictor(encoded.encoding, stacks, *calibrated, ties=ties)
     draws = min(PILOT_DRAWS / len(rows), 1)
     screen = ForestPlan(partial(Rules.of, levels=None, min_leaf=1), None, draws, seed)
     return with_forecaster(predictor, table, Fits(screen.for_forecasts(SCREEN_TREES), light, light))
+
+
+def _run_trials(
+    encoder: CategoryEncoder, features: tuple[int, ...], stacker: Stacker, folds: Sequence[Fold]
+) -> list[FoldTrial]:
+    """Fit without each fold. On Dask data, the workers leave out its rows' copies as well."""
+    if (samples := stacker.samples) is None:
+        return run_trials(encoder, features, stacker.fit, folds)
+    digests, ignored = feature_digests(encoder.table), ignored_features(encoder.table)
+    trials = []
+    for fold in folds:
+        own = replace(stacker, samples=samples.without_features(digests[fold.held_out], ignored))
+        trials += run_trials(encoder, features, own.fit, [fold])
+    return trials
 
 
 def _unit_feature(table: TrainingRows) -> int | None:

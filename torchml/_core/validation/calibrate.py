@@ -9,6 +9,7 @@ import numpy as np
 from torchml._core.distributions.calibrated import QuantileCalibration
 from torchml._core.losses import row_losses
 from torchml._core.robust import spread_of
+from torchml._core.samples import Samples
 from torchml._core.trees.training import TrainingRows, renumbered
 from torchml._core.validation.folds import MOST_HELD_OUT, Fold, cross_validation_folds
 from torchml._core.validation.intervals import HeldOutIntervals, score_rows
@@ -29,6 +30,17 @@ SCREENED_LEVELS = np.array([0.05, 0.5, 0.95])
 RunTrials = Callable[[list[Fold]], Sequence[Trial]]
 
 
+class Units(NamedTuple):
+    """A column of IDs, and how to fit without some of them.
+
+    Just hiding an ID, such as a store's, is not enough, since a learner can recognise the store by
+    its other features.
+    """
+
+    feature: int
+    run_trials: RunTrials
+
+
 class Calibrated(NamedTuple):
     """The fields of a `Predictor` that follow its learner."""
 
@@ -44,23 +56,28 @@ def calibrate(
     search: QuantileSearch | None,
     random: np.random.Generator,
     judging_rows: int = MOST_HELD_OUT,
-    unit_feature: int | None = None,
+    units: Units | None = None,
+    samples: Samples | None = None,
 ) -> Calibrated:
     """Calibrate intervals on the held-out rows of trials, and quantiles too if there is a search.
 
     More trials are run if too few held-out rows have new features. Others are run that leave out
-    whole categories of `unit_feature`. Just hiding an ID, such as a store's, is not enough, since a
-    learner can recognise the store by its other features.
+    whole `units`. `samples` are any further rows that the learner was fitted to.
     """
     # A row of a new cluster is new whatever its features.
     digests = feature_digests(table) if table.clusters is None else None
     novelty, everyone = Novelty.of(table, digests), HeldOut.of(table, trials)
     new, repeated = everyone, HeldOut(table, [])
-    if digests is not None and len(novelty.repeated):
-        new, repeated = _new_and_repeated(everyone, digests, run_trials, random)
+    if digests is not None:
+        is_elsewhere = np.zeros(len(digests), bool)
+        if samples is not None:
+            is_elsewhere = samples.have_features(digests, novelty.ignored)
+        if len(novelty.repeated) or is_elsewhere.any():
+            new, repeated = _new_and_repeated(everyone, digests, is_elsewhere, run_trials, random)
     kinds = [_with_seen_categories(new, novelty), repeated]
     kinds = [kind.at_most(MOST_HELD_OUT, random) for kind in kinds]
-    new_units = new if unit_feature is None else _new_units(new, unit_feature, run_trials, random)
+    unit_feature = None if units is None else units.feature
+    new_units = new if units is None else _new_units(new, *units, random)
     for features in novelty.unseen_sets:
         count = max(MOST_HELD_OUT // len(novelty.unseen_sets), ENOUGH_ROWS // 2)
         rows = new_units if unit_feature in features else new
@@ -83,15 +100,23 @@ def calibrate(
 
 
 def _new_and_repeated(
-    everyone: HeldOut, digests: np.ndarray, run_trials: RunTrials, random: np.random.Generator
+    everyone: HeldOut,
+    digests: np.ndarray,
+    is_elsewhere: np.ndarray,
+    run_trials: RunTrials,
+    random: np.random.Generator,
 ) -> tuple[HeldOut, HeldOut]:
     """Return held-out rows whose features were not fitted, and others whose features were."""
     table = everyone.table
     rows, keys = table.weighted, np.zeros(len(table.y), np.intp)
     keys[rows] = np.unique(first_with_same_features(digests, rows), return_inverse=True)[1]
-    repeated = everyone.where(lambda trial: trial.times_fitted(keys) > 0)
+
+    def is_repeated(trial: Trial) -> np.ndarray:
+        return (trial.times_fitted(keys) > 0) | is_elsewhere[trial.held_out]
+
+    repeated = everyone.where(is_repeated)
     if len(everyone) - len(repeated) >= min(ENOUGH_ROWS, len(everyone) / 2):
-        return everyone.where(lambda trial: trial.times_fitted(keys) == 0), repeated
+        return everyone.where(lambda trial: ~is_repeated(trial)), repeated
     folds = cross_validation_folds(rows, keys[rows], ENOUGH_ROWS, random)
     return HeldOut.of(table, run_trials(folds)) if folds else everyone, repeated
 

@@ -53,7 +53,10 @@ class FoldTrial(Trial):
 
 
 class OtherRowsTrial(Trial):
-    """A fit to other samples of the same data, which has seen no row of the table."""
+    """A fit to other samples of the same data, which has seen no row of the table.
+
+    The table's other rows stand in for those samples when categories are counted.
+    """
 
     def __init__(self, learner: Learner, table: TrainingRows, rows: np.ndarray) -> None:
         self.learner, self.table, self.held_out = learner, table, rows
