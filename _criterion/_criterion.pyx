@@ -345,6 +345,7 @@ include "grow/presort.pxi"  # sort each feature once
 include "grow/staircase.pxi"  # a cheap upper bound on the gain, which rules most thresholds out
 include "grow/bounds.pxi"  # compute those bounds along a sorted list
 include "grow/node.pxi"  # the data of a tree, and of the node being split
+include "grow/measure.pxi"  # get a node ready for the search
 include "grow/categories.pxi"  # put the categories of a node in order
 include "grow/orderings.pxi"  # order a node's rows by one feature
 include "grow/candidates.pxi"  # list the features to try, or draw them

@@ -174,14 +174,13 @@ def fastest_forests(scale: float) -> Iterator[Duel]:
 
     for peer, fit in {"scikit-learn-intelex": intelex, "YDF": yggdrasil}.items():
         yield Duel(
-            name, peer, lambda f=fit: (_second_time(lambda: ours.fit(X, y)), _second_time(f))
+            name, peer, lambda f=fit: (_best_of_three(lambda: ours.fit(X, y)), _best_of_three(f))
         )
 
 
-def _second_time(fit: Callable[[], object]) -> float:
-    """The first call imports the peer, or faults our pages in."""
-    fit()
-    return best_time(fit, 0)
+def _best_of_three(fit: Callable[[], object]) -> float:
+    """The first call also imports the peer."""
+    return min(best_time(fit, 0) for _ in range(3))
 
 
 def forest_uses(scale: float) -> Iterator[Duel]:

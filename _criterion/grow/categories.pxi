@@ -5,7 +5,8 @@
 #
 # From _criterion.pyx: AS_FACTOR, Entry, NEW_VALUE, RANK, Targets, weight_of
 # From bounds.pxi: next_cut, weigh
-# From node.pxi: Group, Line, Node, Ordering, has_few_cuts, typical_error
+# From node.pxi: Group, Line, Node, Ordering, has_few_cuts
+# From measure.pxi: typical_error
 
 from libc.float cimport DBL_MIN
 from libc.math cimport INFINITY, rint

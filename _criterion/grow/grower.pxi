@@ -2,11 +2,12 @@
 #
 # From _criterion.pyx: Entry, NEW_VALUE, RANK
 # From staircase.pxi: SHORT_BAND, Staircase, first_lanes
-# From node.pxi: Feature, Group, Line, Node, Ordering, Output, Rules, SortedRows, Task, open_node,
-#     row_of, value_of
+# From node.pxi: Feature, Group, Line, Node, Ordering, Output, Rules, SortedRows, Task, row_of,
+#     value_of
+# From measure.pxi: open_node
 # From categories.pxi: MOST_VARIANTS
 # From orderings.pxi: line_up, threshold_between
-# From search.pxi: Split, find_split
+# From search.pxi: SMALL, Split, find_split
 # From partition.pxi: may_split, partition, set_routes
 # From residuals.pxi: find_unranked_split, open_unranked
 
@@ -134,7 +135,8 @@ cdef class Grower:
         node.candidates = <int32_t*>self.room(n_features, sizeof(int32_t))
         node.lots = <uint64_t*>self.room(2 * n_features, sizeof(uint64_t))
         node.runs = <int64_t*>self.room(2 * n_features, sizeof(int64_t))
-        node.peaks = <double*>self.room(n_features, sizeof(double))
+        node.plain_bounds = <double*>self.room(
+            node.sample.n_dense * (min(size, <Py_ssize_t>SMALL) + 8), sizeof(double))
         node.contenders = <Ordering*>self.room(MOST_VARIANTS * n_features, sizeof(Ordering))
         node.groups = <Group*>self.room(2 * n_groups + 1, sizeof(Group))
         node.expanded = <Entry*>self.room(size if n_stored else 0, sizeof(Entry))

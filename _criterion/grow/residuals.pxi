@@ -7,7 +7,8 @@
 # From _criterion.pyx: Entry, NEW_VALUE, RANK, Sums, Targets
 # From staircase.pxi: sum_of
 # From bounds.pxi: NoWeight, Weight, next_cut, weigh
-# From node.pxi: Line, Node, Ordering, Task, centre_on_mean, count_work, has_few_cuts
+# From node.pxi: Line, Node, Ordering, Task, count_work, has_few_cuts
+# From measure.pxi: centre_on_mean
 # From orderings.pxi: line_up
 # From candidates.pxi: cast_lots, draw_candidate, list_candidates
 # From totals.pxi: bound_sparse

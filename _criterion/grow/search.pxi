@@ -4,8 +4,8 @@
 # From _criterion.pyx: Entry
 # From staircase.pxi: first_lanes
 # From bounds.pxi: Scan, next_cut
-# From node.pxi: CONSTANT, Feature, Line, Node, Ordering, has_few_cuts, list_of, measure_squared,
-#     prepare_bounds, typical_error
+# From node.pxi: CONSTANT, Feature, Line, Node, Ordering, has_few_cuts, list_of
+# From measure.pxi: measure_squared, prepare_bounds, typical_error
 # From orderings.pxi: has_cut, line_up
 # From candidates.pxi: cast_lots, draw_candidate, list_candidates
 # From totals.pxi: bound_cuts, bound_one, bound_roughly, bound_sparse, suits_blocks, sweep_sides
@@ -19,7 +19,7 @@ from vector cimport Vector, at_least, load, lowest_bit, repeat
 
 cdef enum:
     BLOCK = 32  # cuts between checkpoints
-    SMALL = 128  # rows
+    SMALL = 256  # rows
     UNKNOWN_CUT = -1  # in a small node, the cut is only located for the feature that wins
 
 
@@ -36,6 +36,7 @@ cdef struct Search:
     Py_ssize_t n_contenders
     Py_ssize_t favourite  # the contender with the highest bound, or -1
     bint kept_bounds  # whether the favourite's bounds are in `best_bounds`
+    bint is_small  # whether plain features take the quicker way of `bound_plain`
 
 
 cdef inline void offer(const Node* node, Search* search, const Line* line, Py_ssize_t place,
@@ -125,6 +126,15 @@ cdef int try_bounded_between(Node* node, Search* search, const Line* line, Py_ss
     return 0
 
 
+cdef inline bint is_plain(const Feature* feature) noexcept nogil:
+    return not (feature.has_missing | feature.is_category | feature.direction)
+
+
+cdef inline double* plain_bounds(const Node* node, Py_ssize_t feature) noexcept nogil:
+    """A small node keeps the bounds of all its plain features. The first slot has the highest."""
+    return node.plain_bounds + feature * (node.size + 8)
+
+
 cdef int examine(Node* node, Search* search, Py_ssize_t place) except -1 nogil:
     """Find the exact gain of each cut of a contender that might be the best."""
     cdef Ordering ordering = node.contenders[place]
@@ -136,7 +146,9 @@ cdef int examine(Node* node, Search* search, Py_ssize_t place) except -1 nogil:
     highest = ordering.bound + line.charge
     if highest < gain_needed(node, search, &line) - node.slack:
         return 0
-    if not (place == search.favourite and search.kept_bounds):
+    if search.is_small and is_plain(&node.sample.features[ordering.feature]):
+        bounds = plain_bounds(node, ordering.feature)
+    elif not (place == search.favourite and search.kept_bounds):
         highest = bound_cuts(node, line.entries, line.first, line.last, ordering.feature)
         bounds = node.bounds
     if place == search.favourite and highest > 0:
@@ -173,44 +185,32 @@ cdef inline void enter(Node* node, Search* search, Py_ssize_t place,
         node.bounds, node.best_bounds = node.best_bounds, node.bounds
 
 
-cdef inline Py_ssize_t first_best_cut(const Node* node, const Line* line,
-                                      double highest) noexcept nogil:
-    cdef Py_ssize_t cut = line.first
-    while not (line.entries[cut] >> 31 & (node.bounds[cut] >= highest - node.tolerance)):
+cdef inline Py_ssize_t first_best_cut(const Node* node, const Entry* entries, const double* bounds,
+                                      Py_ssize_t cut, double highest) noexcept nogil:
+    while not (entries[cut] >> 31 & (bounds[cut] >= highest - node.tolerance)):
         cut += 1
     return cut
 
 
-cdef Py_ssize_t find_cut(Node* node, Ordering ordering) except -1 nogil:
-    cdef Line line
-    line_up(node, ordering, &line)
-    return first_best_cut(
-        node, &line, bound_cuts(node, line.entries, line.first, line.last, ordering.feature))
-
-
-cdef inline bint is_plain(const Feature* feature) noexcept nogil:
-    return not (feature.has_missing | feature.is_category | feature.direction)
-
-
 cdef void bound_plain(Node* node, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
-    """Fill `node.peaks` for the plain ones among some features of a small node.
+    """Bound the plain ones among some features of a small node.
 
     No branch waits for a result here, so the processor works on several features at once.
     """
     cdef Py_ssize_t feature, least = node.rules.min_leaf
-    cdef Scan scan = Scan(NULL, least, node.size - least, False, False, node.bounds)
+    cdef Scan scan = Scan(NULL, least, node.size - least, False, False, NULL)
     for feature in range(start, stop):
-        scan.entries = list_of(node, feature)
-        node.peaks[feature] = -INFINITY
+        scan.entries, scan.bounds = list_of(node, feature), plain_bounds(node, feature)
+        scan.bounds[0] = -INFINITY
         if is_plain(&node.sample.features[feature]) and scan.entries[0] != CONSTANT:
-            node.peaks[feature] = bound_one(node, &scan, node.stairs, &node.outputs[0].targets)
+            scan.bounds[0] = bound_one(node, &scan, node.stairs, &node.outputs[0].targets)
 
 
 cdef inline bint screen_plain(Node* node, Search* search, Py_ssize_t feature) noexcept nogil:
     """A faster `screen` for a feature that `bound_plain` has bounded."""
     cdef Entry* entries = list_of(node, feature)
     cdef Py_ssize_t place = search.n_contenders, least = node.rules.min_leaf
-    cdef double highest = node.peaks[feature]
+    cdef double highest = plain_bounds(node, feature)[0]
     if highest == -INFINITY:
         if least == 1 or entries[0] == CONSTANT or not has_cut(entries, 1, node.size - 1):
             entries[0] = CONSTANT
@@ -257,7 +257,7 @@ cdef int screen(Node* node, Search* search, Py_ssize_t feature) except -1 nogil:
                 enter(node, search, search.n_contenders, not rough)
             elif highest - line.charge > search.best.score + node.tolerance:
                 offer(node, search, &line, search.n_contenders,
-                      first_best_cut(node, &line, highest), highest)
+                      first_best_cut(node, line.entries, node.bounds, line.first, highest), highest)
             search.n_contenders += 1
         ordering.variant += 1
     return tried
@@ -265,11 +265,11 @@ cdef int screen(Node* node, Search* search, Py_ssize_t feature) except -1 nogil:
 
 cdef int search_node(Node* node, double min_score, double min_gain, Split* best) except -1 nogil:
     """Find the best split under the loss last measured. Say whether there is one."""
-    cdef Search search = Search(Split(min_score, 0, -1, 0), min_gain, 0, -1, False)
     cdef Py_ssize_t i, drawn, feature, n_tried = 0, count = list_candidates(node)
     cdef bint is_small = (
         node.size <= SMALL and node.sample.stored == NULL and not node.rules.random_thresholds
         and node.sample.n_outputs * node.rules.n_levels == 1 and node.rules.min_leaf_weight == 0)
+    cdef Search search = Search(Split(min_score, 0, -1, 0), min_gain, 0, -1, False, is_small)
     # Any split of two rows is perfect, so the first feature that varies ends the search.
     cdef bint tries_all = node.rules.max_features >= count and node.size > 2
     prepare_bounds(node)
@@ -289,7 +289,9 @@ cdef int search_node(Node* node, double min_score, double min_gain, Split* best)
         if n_tried == node.rules.max_features or search.best.score >= node.loss - node.tolerance:
             break
     if search.best.cut == UNKNOWN_CUT:
-        search.best.cut = find_cut(node, node.contenders[search.best.place])
+        feature = node.contenders[search.best.place].feature
+        search.best.cut = first_best_cut(node, list_of(node, feature), plain_bounds(node, feature),
+                                         node.rules.min_leaf, search.best.gain)
     if search.favourite >= 0:
         examine_contenders(node, &search)
     best[0] = search.best

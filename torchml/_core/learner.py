@@ -19,9 +19,8 @@ class Learner(ABC):
 
     # How far, in levels, the steps of a distribution may move when other rows are fitted.
     step_drift = 0.005
-    # If False, `Predictor` widens a repeated row's interval to hold a tied target from
-    # `of_targets`.
-    keeps_ties = True
+    # Whether a repeated row's interval is widened to hold a tied target from `of_targets`.
+    looks_up_ties = False
 
     @property
     @abstractmethod

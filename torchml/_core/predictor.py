@@ -98,7 +98,7 @@ class Predictor(Generic[AnyLearner]):
             found = self.intervals.bounds(self._of_kind(X, kind, n_threads), kind, below, above)
             for output, ties in enumerate(self.ties):
                 ties.hold(found[:, output])
-            if kind == REPEATED_FEATURES and not self.learner.keeps_ties:
+            if kind == REPEATED_FEATURES and self.learner.looks_up_ties:
                 tied = self._tied_targets(X, n_threads)
                 if below <= TIED_LEVELS[0]:
                     found[..., 0] = np.fmin(found[..., 0], tied)

@@ -198,9 +198,9 @@ class Stacks(Learner):
     n_rounds: int  # the most that any boosted sum kept
 
     @property
-    def keeps_ties(self) -> bool:  # type: ignore[override]
-        """False if a forest pools its rows, since intervals can then take tied targets from it."""
-        return all(member.averaged for stack in self.stacks for member in stack.members)
+    def looks_up_ties(self) -> bool:  # type: ignore[override]
+        """A blend can miss a tied target by a hair, but a forest that pools its rows knows it."""
+        return not all(member.averaged for stack in self.stacks for member in stack.members)
 
     @property
     def n_outputs(self) -> int:
