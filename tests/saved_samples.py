@@ -65,6 +65,11 @@ def stacked(model):
     return model.fit(pd.concat([X[:40]] * 3), np.tile(y[:40], 3))
 
 
+def with_ids(model):
+    X, y = orders()
+    return model.fit(X.assign(shop=[f"shop {i * 11 % 40}" for i in ROW]), y)
+
+
 def tree(**options):
     return ml.tree.DecisionTreeRegressor(**options)
 
@@ -100,6 +105,7 @@ SAMPLES = {
     "AutoQuantileForest-trees": lambda: (
         MODELS["AutoQuantileForest"]().set_params(n_estimators=8, quantile=0.8).fit(*orders())
     ),
+    "GradientBoostingRegressor-ids": lambda: with_ids(MODELS["GradientBoostingRegressor"]()),
     "Ridge-parts": lambda: in_parts(MODELS["Ridge"]()),
     "ConformalRegressor-groups": lambda: conformal(tree()).fit(*orders(), groups=GROUPS),
     "ConformalRegressor-ridge": lambda: conformal(MODELS["Ridge"]()).fit(*orders()),

@@ -4,9 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
+from sklearn.base import clone
 
 import torchml as ml
-from torchml.metrics import coverage
+from torchml.metrics import coverage, pinball_loss
 
 N_FITTED, N_ROWS = 2000, 5000
 MODELS = {
@@ -74,3 +75,17 @@ def test_one_huge_cluster_does_not_silence_the_others(rng, model):
     model.fit(X, rng.normal(size=151)[cluster] + rng.normal(size=3000), clusters=cluster)
     y_new = rng.normal(0, np.sqrt(2), 3000)
     assert 0.7 < coverage(y_new, *model.predict_interval(X, 0.8)) < 0.9
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_boosted_model_is_no_worse_than_a_constant_for_new_ids(seed, tmp_path):
+    rng, levels = np.random.default_rng(seed), [0.1, 0.5, 0.9]
+    store = np.append(rng.integers(60, size=4000), rng.integers(60, 3000, 3000))
+    X = pd.DataFrame({"store": store.astype(str), "x": rng.random(7000)})
+    y = X["x"] + rng.normal(0, 4, 3000)[store] + rng.normal(0, 0.3, 7000)
+    model = clone(MODELS["booster"]).fit(X[:4000], y[:4000])
+    found, constant = model.predict(X[4000:], levels), np.quantile(y[:4000], levels)
+    losses = [pinball_loss(y[4000:], own + 0 * found, levels) for own in (found, constant)]
+    assert losses[0] < 1.03 * losses[1]
+    model.save(tmp_path / "model")
+    assert_array_equal(ml.load(tmp_path / "model").predict(X[4000:], levels), found)

@@ -176,3 +176,13 @@ def test_drawn_tables(data, name, is_dated):
     y, X = X.pop("y"), X if is_dated else X.drop(columns="day")
     n_fitted = len(X) * 2 // 3
     assert_same_answers(MODELS[name]().fit(X[:n_fitted], y[:n_fitted]), X, [data.draw(LEVELS), 0.5])
+
+
+def test_a_booster_predicts_new_ids_with_its_second_model(rng):
+    store = rng.integers(70, size=900)
+    X = pd.DataFrame({"store": [f"s{i}" for i in store], "kind": rng.choice(list("abc"), 900)})
+    X["x"], is_fitted = rng.random(900), store < 50
+    y = X["x"] + store % 5 + rng.normal(size=900)
+    model = booster().fit(X[is_fitted], y[is_fitted])
+    assert model._require_fit().state.predictor.without_ids is not None
+    assert_same_answers(model, X.assign(kind=X["kind"].mask(store % 3 == 0, "new")))

@@ -1,9 +1,9 @@
 """All that a model of trees needs in order to predict, in one record."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import partial
-from typing import Any, Generic, TypeVar
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -15,19 +15,32 @@ from torchml._core.forecast.forecaster import AsOf, Forecaster
 from torchml._core.forecast.outlook import FORWARD_LEVELS, Reach
 from torchml._core.learner import Learner
 from torchml._core.memo import Memo
-from torchml._core.trees.encoding import CategoryEncoding
+from torchml._core.saved import fetch
+from torchml._core.trees.encoding import NO_ENCODING, CategoryEncoding
 from torchml._core.trees.forest import Forest
 from torchml._core.trees.importance import out_of_bag_gains
 from torchml._core.trees.tree import FittedTree
 from torchml._core.validation.in_sample import InSampleIntervals
 from torchml._core.validation.intervals import HeldOutIntervals
-from torchml._core.validation.novelty import NEW_FEATURES, REPEATED_FEATURES, Novelty
+from torchml._core.validation.novelty import (
+    NEW_FEATURES,
+    REPEATED_FEATURES,
+    UNSEEN_CATEGORY,
+    Novelty,
+)
 from torchml._core.validation.ties import Ties
 
 AnyLearner = TypeVar("AnyLearner", bound=Learner)
 
 # If one target fills the levels between these two, a repeated row's interval is made to hold it.
 TIED_LEVELS = np.array([0.4, 0.6])
+
+
+class WithoutIds(NamedTuple):
+    """A learner that ignores one column of IDs. It takes features that are not encoded."""
+
+    feature: int
+    learner: Learner
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +60,7 @@ class Predictor(Generic[AnyLearner]):
     # For each output, if the learner's quantiles are not training targets.
     ties: tuple[Ties, ...] = ()
     common_trend: CommonTrend | None = None  # if the forecaster tells series apart
+    without_ids: WithoutIds | None = None  # predicts the rows that have a new ID
     _gains: Memo = field(default_factory=Memo, init=False)
 
     @property
@@ -67,6 +81,12 @@ class Predictor(Generic[AnyLearner]):
 
     def locate(self, X: Features) -> Any:
         return self.learner.locate(self.encoding.apply(X))
+
+    def has_new_ids(self, kind: int) -> bool:
+        """Whether `without_ids` predicts this kind of row."""
+        if self.without_ids is None or kind < UNSEEN_CATEGORY:
+            return False
+        return self.without_ids.feature in self.novelty.unseen_sets[kind - UNSEEN_CATEGORY]
 
     def distribution(self, X: Features, n_threads: int) -> Distribution:
         if len(self.calibrations) < 2:
@@ -132,7 +152,14 @@ class Predictor(Generic[AnyLearner]):
         ).quantiles(TIED_LEVELS)
         return np.where(ends[..., 0] == ends[..., 1], ends[..., 0], np.nan)
 
+    @cached_property
+    def _for_new_ids(self) -> "Predictor[Any]":
+        learner: Any = self.without_ids and self.without_ids.learner
+        return replace(self, encoding=NO_ENCODING, learner=learner, without_ids=None)
+
     def _of_kind(self, X: Features, kind: int, n_threads: int) -> Distribution:
+        if self.without_ids is not None and self.has_new_ids(kind):
+            return self._for_new_ids._of_kind(X, kind, n_threads)
         if X.shape[0] <= self.learner.rows_per_block // 8 or isinstance(self.learner, FittedTree):
             return self.learner.distribution(
                 self.locate(X), self.calibrations.get(kind, self.calibration)
@@ -158,6 +185,8 @@ class Predictor(Generic[AnyLearner]):
             "ties": [ties._asdict() for ties in self.ties],
             "as_of": self.as_of and self.as_of._asdict(),
             "forecaster": self.forecaster and self.forecaster.export(),
+            "without_ids": self.without_ids
+            and {"feature": self.without_ids.feature, "learner": self.without_ids.learner.export()},
             "common_trend": self.common_trend and {"terms": self.common_trend.terms},
         }
 
@@ -187,8 +216,11 @@ class Predictor(Generic[AnyLearner]):
             raise ValueError("there are ties for more outputs than the model has")
         trend = saved["common_trend"]
         trend = None if trend is None else CommonTrend.restore(trend, n_outputs)
+        if (without_ids := saved["without_ids"]) is not None:
+            second = kind.restore(without_ids["learner"], category_counts, n_outputs)
+            without_ids = WithoutIds(fetch(without_ids, "feature", int), second)
         parts = encoding, learner, calibrations, novelty, intervals
-        return cls(*parts, as_of, forecaster, ties, trend)
+        return cls(*parts, as_of, forecaster, ties, trend, without_ids)
 
 
 def _by_kind(X: Features, kinds: np.ndarray | None) -> list[tuple[Any, Features, int]]:

@@ -125,7 +125,7 @@ def _stack_3(stack: Fit) -> Fit:
 
 def _from_3(_name: str, fit: Fit) -> Fit:
     if "learner" in fit:
-        fit = fit | {"common_trend": None}
+        fit = fit | {"common_trend": None, "without_ids": None}
     return fit | {"held_out_score": None} if "positions" in fit else fit
 
 

@@ -83,11 +83,17 @@ class TreeAnswers(Answers):
         make = tree_distributions if isinstance(learner, FittedTree) else stack_distributions
         return make(learner, self.encoded)
 
+    @cached_property
+    def _for_new_ids(self) -> Any:
+        without_ids: Any = self.predictor.without_ids
+        return stack_distributions(without_ids.learner, self.X)
+
     def quantiles(self, levels: np.ndarray) -> Any:
         calibrations = self.predictor.calibrations
 
         def of_kind(kind: int) -> Any:
-            return self._distributions(calibrations.get(kind)).quantiles(levels)
+            make = self._for_new_ids if self.predictor.has_new_ids(kind) else self._distributions
+            return make(calibrations.get(kind)).quantiles(levels)
 
         found = by_kind(self.predictor.novelty, self.X, calibrations, of_kind)
         trend, outlook = self.predictor.common_trend, self.fitted.outlook

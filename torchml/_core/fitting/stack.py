@@ -14,13 +14,18 @@ from torchml._core.fitting.common import draw_folds, run_trials, with_equal_outp
 from torchml._core.fitting.forecast import Fits
 from torchml._core.fitting.forest import ForestPlan, choose_encoding
 from torchml._core.fitting.forward import Prepared, with_forecaster
-from torchml._core.predictor import Predictor
+from torchml._core.predictor import Predictor, WithoutIds
 from torchml._core.samples import Samples
 from torchml._core.trees.rules import Rules
 from torchml._core.trees.training import TrainingRows
 from torchml._core.validation.calibrate import Units, calibrate
 from torchml._core.validation.folds import Fold
-from torchml._core.validation.novelty import feature_digests, ignored_features
+from torchml._core.validation.novelty import (
+    FEW_MISSING,
+    category_keys,
+    feature_digests,
+    ignored_features,
+)
 from torchml._core.validation.quantiles import QuantileSearch
 from torchml._core.validation.ties import Ties
 from torchml._core.validation.trials import FoldTrial
@@ -58,15 +63,10 @@ def fit_stacks(
     else:
         stacks = stacker.cross_fit(encoded, rows, folds)[0]
         trials = [*run(draw_folds(table, TRIAL_ROWS, random))]
-    units = None
-    if (feature := _unit_feature(table)) is not None:
-        # A new ID lies far out in the model's distributions, and how far depends on how sharp they
-        # are. So these trials must be as thorough as the model.
-        thorough = Stacker(plan, random, report).fit
-        units = Units(feature, partial(run_trials, encoder, features, thorough))
+    without_ids, units = _fit_without_ids(table, Stacker(plan.for_trials(), random, report))
     calibrated = calibrate(table, trials, run, SEARCH, random, units=units, samples=samples)
     ties = tuple(map(Ties.of, table.y[rows].T))
-    predictor = Predictor(encoded.encoding, stacks, *calibrated, ties=ties)
+    predictor = Predictor(encoded.encoding, stacks, *calibrated, ties=ties, without_ids=without_ids)
     draws = min(PILOT_DRAWS / len(rows), 1)
     screen = ForestPlan(partial(Rules.of, levels=None, min_leaf=1), None, draws, seed)
     return with_forecaster(predictor, table, Fits(screen.for_forecasts(SCREEN_TREES), light, light))
@@ -84,6 +84,27 @@ def _run_trials(
         own = replace(stacker, samples=samples.without_features(digests[fold.held_out], ignored))
         trials += run_trials(encoder, features, own.fit, [fold])
     return trials
+
+
+def _fit_without_ids(
+    table: TrainingRows, stacker: Stacker
+) -> tuple[WithoutIds | None, Units | None]:
+    """Fit a second stack for rows with a new ID, with the rows of each ID held out together.
+
+    The first stack learns most of a row's target from its ID. Without that it is far too sure of
+    itself, by an amount that differs too much from fit to fit for calibration to make good.
+    """
+    if (feature := _unit_feature(table)) is None:
+        return None, None
+    ids, rows = category_keys(table.X[:, feature]), table.weighted
+    if np.count_nonzero(ids[rows] == 0) >= FEW_MISSING:  # a new ID then counts as a missing one
+        return None, None
+    own = replace(table, clusters=ids, unused=(*table.unused, feature))
+    folds = cross_folds(own, rows, stacker.plan.schedule.rows_boosted, stacker.random)
+    stacks, trials = stacker.cross_fit(own, rows, folds)
+    if not any(len(trial.held_out) for trial in trials):
+        return None, None
+    return WithoutIds(feature, stacks), Units(feature, trials)
 
 
 def _unit_feature(table: TrainingRows) -> int | None:

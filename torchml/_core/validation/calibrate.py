@@ -10,7 +10,7 @@ from torchml._core.distributions.calibrated import QuantileCalibration
 from torchml._core.losses import row_losses
 from torchml._core.robust import spread_of
 from torchml._core.samples import Samples
-from torchml._core.trees.training import TrainingRows, renumbered
+from torchml._core.trees.training import TrainingRows
 from torchml._core.validation.folds import MOST_HELD_OUT, Fold, cross_validation_folds
 from torchml._core.validation.intervals import HeldOutIntervals, score_rows
 from torchml._core.validation.novelty import (
@@ -31,14 +31,10 @@ RunTrials = Callable[[list[Fold]], Sequence[Trial]]
 
 
 class Units(NamedTuple):
-    """A column of IDs, and how to fit without some of them.
-
-    Just hiding an ID, such as a store's, is not enough, since a learner can recognise the store by
-    its other features.
-    """
+    """A column of IDs, and the trials of a second learner that predicts rows with a new one."""
 
     feature: int
-    run_trials: RunTrials
+    trials: Sequence[Trial]
 
 
 class Calibrated(NamedTuple):
@@ -61,8 +57,8 @@ def calibrate(
 ) -> Calibrated:
     """Calibrate intervals on the held-out rows of trials, and quantiles too if there is a search.
 
-    More trials are run if too few held-out rows have new features. Others are run that leave out
-    whole `units`. `samples` are any further rows that the learner was fitted to.
+    More trials are run if too few held-out rows have new features. `samples` are any further
+    rows that the learner was fitted to.
     """
     # A row of a new cluster is new whatever its features.
     digests = feature_digests(table) if table.clusters is None else None
@@ -77,7 +73,7 @@ def calibrate(
     kinds = [_with_seen_categories(new, novelty), repeated]
     kinds = [kind.at_most(MOST_HELD_OUT, random) for kind in kinds]
     unit_feature = None if units is None else units.feature
-    new_units = new if units is None else _new_units(new, *units, random)
+    new_units = new if units is None else HeldOut.of(table, units.trials)
     for features in novelty.unseen_sets:
         count = max(MOST_HELD_OUT // len(novelty.unseen_sets), ENOUGH_ROWS // 2)
         rows = new_units if unit_feature in features else new
@@ -91,7 +87,7 @@ def calibrate(
             unseen = unseen.at_most(judging_rows, random)
             # If missing values were common, an unseen category is predicted as a missing value.
             is_gap = any(novelty.seen[feature][0] for feature in unseen.unseen)
-            if not is_gap and (unit_feature in unseen.unseen or _is_harder(unseen, usual)):
+            if unit_feature in unseen.unseen or (not is_gap and _is_harder(unseen, usual)):
                 calibrations[kind] = replace(search, keeps_leaves=False).run(unseen)[0]
     scores = [
         score_rows(rows, calibrations.get(i, calibrations.get(0))) for i, rows in enumerate(kinds)
@@ -119,17 +115,6 @@ def _new_and_repeated(
         return everyone.where(lambda trial: ~is_repeated(trial)), repeated
     folds = cross_validation_folds(rows, keys[rows], ENOUGH_ROWS, random)
     return HeldOut.of(table, run_trials(folds)) if folds else everyone, repeated
-
-
-def _new_units(
-    new: HeldOut, feature: int, run_trials: RunTrials, random: np.random.Generator
-) -> HeldOut:
-    """Return held-out rows whose category in this feature was not fitted."""
-    table = new.table
-    units = renumbered(category_keys(table.X[:, feature]), table.weighted)
-    folds = cross_validation_folds(table.weighted, units, None, random)
-    enough = np.cumsum([len(fold.held_out) for fold in folds]).searchsorted(ENOUGH_ROWS) + 1
-    return HeldOut.of(table, run_trials(folds[:enough])) if folds else new
 
 
 def _with_seen_categories(held_out: HeldOut, novelty: Novelty) -> HeldOut:
