@@ -1,7 +1,6 @@
 """The boosted models on large tables: loss, time, file size, one row, and growth with the rows."""
 
 import argparse
-import resource
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
@@ -13,6 +12,7 @@ from _peers import LEVELS, PEERS
 from _report import duration, print_header, print_row
 from _tables import LARGE_TABLES, hold_out, read_r_tables
 from _timing import best_time
+from scaling import resident_bytes
 
 import torchml as ml
 
@@ -77,10 +77,10 @@ def fit_synthetic(n_rows):
     y = 10 * np.sin(np.pi * X[:, 0] * X[:, 1]) + 20 * (X[:, 2] - 0.5) ** 2 + 10 * X[:, 3]
     y += (0.5 + X[:, 4]) * random.normal(size=n_rows)
     model = Booster(n_estimators=200, n_iter_no_change=None, random_state=0)
-    before, start = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, perf_counter()
+    before, start = resident_bytes("VmRSS"), perf_counter()
     model.fit(X, y)
     seconds = perf_counter() - start
-    return seconds, (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1e3
+    return seconds, (resident_bytes("VmHWM") - before) / 1e6
 
 
 def scaling():
