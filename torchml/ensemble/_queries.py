@@ -1,6 +1,7 @@
 """The methods and attributes that a fitted forest adds to those of every model."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -164,11 +165,12 @@ class ForestQueries(TreeModel):
         if fitted.levels is not None:
             return super()._predict_point(fitted, X)
         forest, size = fitted.state.forest, fitted.state.node_size
-        X = X if X is OUT_OF_BAG else Encoded(fitted.schema.encode(X))
-        means = self._read_leaves(fitted, X, lambda leaves: forest.all_means(leaves, size))
+        read = partial(forest.all_means, size=size)
         if X is OUT_OF_BAG:
-            return means
-        return self._carry_forward(fitted, X.features, means[..., None])[..., 0]
+            return self._read_leaves(fitted, X, read)
+        features = fitted.schema.encode(X)
+        means = self._read_leaves(fitted, Encoded(features), read)
+        return self._carry_forward(fitted, features, means[..., None])[..., 0]
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -47,10 +47,10 @@ def fit_stacks(
     table, random = with_equal_outputs(table), np.random.default_rng(seed)
     features = _choose_features(encoder := CategoryEncoder(table, seed))
     rows, stacker = table.weighted, Stacker(plan, random, report, samples)
-    light = Stacker(plan.for_trials(), random, report).fit
+    light = Stacker(plan.for_trials(), random, report)  # it uses only the rows of this table
     encoded = encoder.encode(features, rows)
     folds = cross_folds(table, rows, plan.schedule.rows_boosted, random)
-    run = partial(_run_trials, encoder, features, replace(stacker, plan=plan.for_trials()))
+    run = partial(_run_trials, encoder, features, replace(light, samples=samples))
     # A held-out row's target would leak into the trees through the statistics of its category. So
     # one fold is left out of the statistics, if it is large enough to calibrate on. Otherwise
     # separate fits are needed.
@@ -63,13 +63,14 @@ def fit_stacks(
     else:
         stacks = stacker.cross_fit(encoded, rows, folds)[0]
         trials = [*run(draw_folds(table, TRIAL_ROWS, random))]
-    without_ids, units = _fit_without_ids(table, Stacker(plan.for_trials(), random, report))
+    without_ids, units = _fit_without_ids(table, light)
     calibrated = calibrate(table, trials, run, SEARCH, random, units=units, samples=samples)
     ties = tuple(map(Ties.of, table.y[rows].T))
     predictor = Predictor(encoded.encoding, stacks, *calibrated, ties=ties, without_ids=without_ids)
     draws = min(PILOT_DRAWS / len(rows), 1)
     screen = ForestPlan(partial(Rules.of, levels=None, min_leaf=1), None, draws, seed)
-    return with_forecaster(predictor, table, Fits(screen.for_forecasts(SCREEN_TREES), light, light))
+    fit = light.fit
+    return with_forecaster(predictor, table, Fits(screen.for_forecasts(SCREEN_TREES), fit, fit))
 
 
 def _run_trials(

@@ -25,17 +25,14 @@ def assign_folds(units: np.ndarray, n_folds: int, random: np.random.Generator) -
 
 
 def cross_validation_folds(
-    rows: np.ndarray, units: np.ndarray | None, enough: int | None, random: np.random.Generator
+    rows: np.ndarray, units: np.ndarray | None, enough: int, random: np.random.Generator
 ) -> list[Fold]:
-    """Hold out each fifth of the units, or less of a large table, until `enough` are held out.
-
-    If `enough` is None, every fifth is held out in turn.
-    """
+    """Hold out each fifth of the units, or less of a large table, until `enough` are held out."""
     units = np.arange(len(rows)) if units is None else units
     n_units = int(units.max()) + 1
-    n_folds = min(N_FOLDS if enough is None else max(N_FOLDS, n_units // MOST_HELD_OUT), n_units)
+    n_folds = min(max(N_FOLDS, n_units // MOST_HELD_OUT), n_units)
     folds = assign_folds(units, n_folds, random)
-    wanted = min(-(-(enough or n_units) * n_folds // n_units), n_folds) if n_folds > 1 else 0
+    wanted = min(-(-enough * n_folds // n_units), n_folds) if n_folds > 1 else 0
     return [Fold(rows[folds != fold], rows[folds == fold]) for fold in range(wanted)]
 
 

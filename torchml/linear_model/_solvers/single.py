@@ -9,7 +9,13 @@ import numpy as np
 from torchml._core.threads import even_slices
 from torchml.linear_model._solvers.algebra import column_peaks, diagonal, nonzero
 from torchml.linear_model._solvers.rows import Rows
-from torchml.linear_model._solvers.summary import Mean, Summary, centre_rows, from_sums
+from torchml.linear_model._solvers.summary import (
+    Mean,
+    Summary,
+    centre_rows,
+    cross_products,
+    from_sums,
+)
 
 MAX_CONDITION = 1e3
 _FEWEST_VALUES = 2**19
@@ -47,8 +53,7 @@ def _sum_squares(rows: Rows, centred: bool) -> Summary | None:
         if rows.weights is not None:
             roots = (rows.weights[span] ** 0.5).astype(np.float32)
             X, y = X * roots, y * roots
-        products = X.T @ X, X.T @ y, roots.T @ X, roots.T @ y, roots.T @ roots
-        for running, product in zip(sums, products, strict=True):
+        for running, product in zip(sums, cross_products(X, y, roots), strict=True):
             running += product
     if not (_is_in_range(diagonal(sums[0])) and (column_peaks(sums[1]) > _SMALLEST_SUM).all()):
         return None

@@ -245,6 +245,11 @@ def _dense_sums(rows: Rows, x_origin: Array, y_origin: Array) -> list[Array]:
     if rows.weights is not None:
         roots = roots**0.5
         X, y = X * roots, y * roots
+    return cross_products(X, y, roots)
+
+
+def cross_products(X: Array, y: Array, roots: Array) -> list[Array]:
+    """Return the sums that `from_sums` takes, for rows already scaled by these roots of weights."""
     return [X.mT @ X, X.mT @ y, roots.mT @ X, roots.mT @ y, roots.mT @ roots]
 
 
